@@ -1,0 +1,1 @@
+"""Multiple-instance learning on whole slides: cohorts, features, aggregators and training."""

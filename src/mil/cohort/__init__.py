@@ -1,0 +1,1 @@
+"""Tables of slides and patients, and the ways to split them."""

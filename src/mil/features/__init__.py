@@ -1,0 +1,1 @@
+"""Feature files, the packed store, and what is derived from a bag once."""

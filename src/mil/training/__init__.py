@@ -1,0 +1,1 @@
+"""The Lightning module and what it needs to train one model."""

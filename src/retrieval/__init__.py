@@ -1,0 +1,1 @@
+"""Finding similar slides, and scoring how well that works."""

@@ -1,0 +1,1 @@
+"""slidebench: the commands, sweep planning, statistics and report."""
