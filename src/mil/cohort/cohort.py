@@ -28,6 +28,10 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.slides)
 
+    @property
+    def from_tcga(self) -> bool:
+        return bool(self.slides.slide_id.str.upper().str.startswith("TCGA-").any())
+
     def noted(self, note: str) -> "Cohort":
         return replace(self, notes=(*self.notes, note))
 

@@ -34,9 +34,15 @@ class Source:
     where: Mapping[str, Any] | None = None
     classes: Mapping[Any, Any] | None = None
 
-    def default_name(self, targets: Sequence[str]) -> str:
+    def __post_init__(self) -> None:
+        for key, example in (("where", "{organ:lung}"), ("classes", "{MSI-H:MSI}")):
+            if not isinstance(getattr(self, key), Mapping | None):
+                raise InputError(f"Expected something like 'dataset.{key}={example}', found {getattr(self, key)!r}.")
+
+    def default_name(self, targets: Sequence[str], stem: str | None = None) -> str:
         """The table's name, the filter's values and an unusual label, but never an id."""
-        parts = [] if self.where and self.table.stem == "slides" else [self.table.stem]
+        stem = stem or self.table.stem
+        parts = [] if self.where and stem == "slides" else [stem]
         plain = {column_key(name or "") for name in (self.organ, self.site, self.label)}
         for column, wanted in (self.where or {}).items():
             # Names go to W&B, so only the values of columns known to hold no ids appear in them.
@@ -45,10 +51,8 @@ class Source:
             parts.append(self.label)
         return "-".join(parts)
 
-    def load(self, targets: Sequence[str] = ("label",), name: str | None = None) -> Cohort:
+    def load(self, targets: Sequence[str] = ("label",)) -> Cohort:
         """The slides that pass the filter and have every one of `targets`: `label`, `time` or `event`."""
-        if self.where is not None and not isinstance(self.where, Mapping):
-            raise InputError(f"dataset.where must look like '{{organ:lung}}', not {self.where!r}.")
         rows, notes = self._rows(targets)
         for column in rows.columns.intersection(["patient_id", "label", "organ", "site"]):
             rows[column] = values.one_spelling(rows[column])
@@ -61,7 +65,7 @@ class Source:
         for column in rows.columns.intersection(["organ", "site"]):
             rows = rows.drop(columns=column) if rows[column].isna().all() else rows.fillna({column: UNKNOWN})
         rows = self._parsed(rows)
-        cohort = Cohort(name or self.default_name(targets), rows, notes=notes)
+        cohort = Cohort(self.default_name(targets), rows, notes=notes)
         cohort = cohort.with_slides(rows.assign(group=rows.patient_id))
         for target in targets:
             cohort = cohort.without(cohort.slides[target].isna(), f"with no {self._title(target)}")
@@ -156,7 +160,7 @@ class Source:
 
     def _parsed(self, rows: pd.DataFrame) -> pd.DataFrame:
         if "label" in rows and self.classes:
-            rows["label"] = self._renamed(rows.label)
+            rows["label"] = self._renamed(rows.label, self.classes)
         if "time" in rows:
             rows["time"] = values.numbers(rows.time, f"{self.table}, column {self.time!r}")
         if "event" in rows:
@@ -164,12 +168,10 @@ class Source:
             rows["event"] = parse(rows.event, f"{self.table}, column {self._title('event')!r}")
         return rows
 
-    def _renamed(self, labels: pd.Series) -> pd.Series:
-        if not isinstance(self.classes, Mapping):
-            raise InputError(f"dataset.classes must look like '{{MSI-H:MSI}}', not {self.classes!r}.")
-        names = {values.key(old): None if new is None else str(new) for old, new in self.classes.items()}
+    def _renamed(self, labels: pd.Series, classes: Mapping[Any, Any]) -> pd.Series:
+        names = {values.key(old): None if new is None else str(new) for old, new in classes.items()}
         present = set(labels.dropna().map(values.key))
-        if not self.where and (absent := [old for old in self.classes if values.key(old) not in present]):
+        if not self.where and (absent := [old for old in classes if values.key(old) not in present]):
             raise InputError(
                 f"dataset.classes names {listing(absent)}, but the labels in {self.table} are "
                 f"{listing(sorted(labels.dropna().unique()), 20)}. Correct the spelling."

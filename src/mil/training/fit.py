@@ -17,7 +17,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from mil.aggregators.base import Aggregator
 from mil.features.bags import Bags
 from mil.files import atomic
-from mil.precision import choose_precision
+from mil.precision import choose_precision, keep_kernels
 from mil.tasks.base import Task
 from mil.training.data import Feed, bag_numbers
 from mil.training.module import MILModule
@@ -38,7 +38,7 @@ class Fitted:
 class _Keeper(Callback):
     """Reports each epoch, and saves the training state between epochs when enough work would be lost."""
 
-    def __init__(self, module: MILModule, path: Path | None, every: float, report: Callable[[History], None]) -> None:
+    def __init__(self, module: MILModule, path: Path | None, every: float, report: Callable[[History, float], None]) -> None:
         self.module, self.path, self.every, self.report = module, path, every, report
         self.started = self.saved = time.perf_counter()
         self.resumed = torch.load(path, map_location="cpu", weights_only=True) if path and path.exists() else None
@@ -56,7 +56,7 @@ class _Keeper(Callback):
             trainer.precision_plugin.load_state_dict(self.resumed["scaler"])
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.report(self.module.history)
+        self.report(self.module.history, self.seconds())
         if self.path and self.module.history and time.perf_counter() - self.saved >= self.every:
             state = {
                 "model": self.module.model.state_dict(),
@@ -80,11 +80,11 @@ def fit(
     device: torch.device | None = None,
     checkpoint: Path | None = None,
     checkpoint_seconds: float = 30,
-    report: Callable[[History], None] = lambda history: None,
+    report: Callable[[History, float], None] = lambda history, seconds: None,
 ) -> Fitted:
     """Train `build(width, outputs)` on the slides whose role is `train` and predict those that are `test`.
 
-    Training continues from `checkpoint` if it exists. `report` is given the history as it grows.
+    Training continues from `checkpoint` if it exists. `report` is given the history and seconds so far.
     """
     device = device or torch.device("cpu")
     train, test = (np.flatnonzero(roles == role) for role in ("train", "test"))
@@ -99,6 +99,7 @@ def fit(
     module = MILModule(model, task, recipe, side(train), side(test))
     tiles = np.minimum(bags.sizes(), recipe.max_tiles or np.inf).mean() if model.reads_tiles else 1
     precision = choose_precision(recipe.precision, device, tiles * sum(p.numel() for p in model.parameters()))
+    keep_kernels(len(np.unique(bags.sizes())))
     keeper = _Keeper(module, checkpoint, checkpoint_seconds, report)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     with warnings.catch_warnings():
@@ -115,5 +116,5 @@ def fit(
             enable_progress_bar=False,
             enable_model_summary=False,
         ).fit(module)
-    report(module.history)
+    report(module.history, keeper.seconds())
     return Fitted(model.cpu().eval(), module.predictions, pd.DataFrame(module.history), precision, keeper.seconds())

@@ -1,0 +1,3 @@
+name: max
+family: pooling
+_target_: mil.aggregators.pooling.MaxPooling

@@ -1,0 +1,3 @@
+name: mean
+family: pooling
+_target_: mil.aggregators.pooling.MeanPooling

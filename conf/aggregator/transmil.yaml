@@ -1,0 +1,4 @@
+name: transmil
+family: transformer
+_target_: mil.aggregators.transmil.TransMIL
+dropout: 0.1

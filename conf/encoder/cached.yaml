@@ -1,0 +1,2 @@
+# Use dataset.features as it is.
+name: null

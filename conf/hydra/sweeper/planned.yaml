@@ -1,0 +1,2 @@
+_target_: hydra_plugins.slidebench_sweeper.PlannedSweeper
+params: null

@@ -1,0 +1,3 @@
+name: file
+_target_: mil.cohort.split_files.FromFile
+path: null

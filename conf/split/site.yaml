@@ -1,0 +1,4 @@
+name: site
+_target_: mil.cohort.splits.BySite
+folds: 5
+seed: 0

@@ -1,0 +1,1 @@
+"""Planning a grid of runs once, launching what is unfinished, and training each run."""
