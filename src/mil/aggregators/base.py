@@ -74,6 +74,10 @@ class Aggregator(nn.Module):
     def forward(self, bag: Bag, objective: Objective | None = None) -> Output:
         raise NotImplementedError
 
+    def work(self, tiles: float) -> float:
+        """Roughly the multiply-adds of a forward pass."""
+        return (tiles if self.reads_tiles else 1) * sum(parameter.numel() for parameter in self.parameters())
+
     def bag(self, tiles: Tiles) -> Bag:
         """A bag for this model, with nothing cached."""
         derived = self.derivation(tiles) if self.derivation else None

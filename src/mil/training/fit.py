@@ -97,8 +97,8 @@ def fit(
         return chosen, Feed(bags.take(rows), bag_numbers(chosen, recipe.bags, task.columns), model)
 
     module = MILModule(model, task, recipe, side(train), side(test))
-    tiles = np.minimum(bags.sizes(), recipe.max_tiles or np.inf).mean() if model.reads_tiles else 1
-    precision = choose_precision(recipe.precision, device, tiles * sum(p.numel() for p in model.parameters()))
+    tiles = np.minimum(bags.sizes(), recipe.max_tiles or np.inf).mean()
+    precision = choose_precision(recipe.precision, device, model.work(tiles))
     keep_kernels(len(np.unique(bags.sizes())))
     keeper = _Keeper(module, checkpoint, checkpoint_seconds, report)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)

@@ -1,0 +1,136 @@
+"""Time per training step and peak memory of every aggregator, beside its textbook version and torchmil's.
+
+Bags are synthetic. A step is forward, backward and AdamW, from float32 features in memory. Each
+measurement runs in a process of its own, forked after the imports, and reports its growth in resident memory.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+import psutil
+import textbook
+import torch
+import yaml
+from machine import describe
+from torch import nn
+from torchmil import models as torchmil
+
+from mil.aggregators.base import Aggregator, Bag, Objective
+from mil.aggregators.graphs import SpatialGraph
+from mil.features.tiles import Tiles
+from mil.precision import autocast, choose_precision
+from slidebench.config import CONF, build
+
+CPU = torch.device("cpu")
+TORCHMIL = {  # set to our sizes; its graph models are other architectures
+    "abmil": lambda d: torchmil.ABMIL(
+        (d,), 384, gated=True, feat_ext=nn.Sequential(nn.Linear(d, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU())
+    ),
+    "clam_sb": lambda d: torchmil.CLAM_SB(
+        (d,), 256, k_sample=8, gated=True, feat_ext=nn.Sequential(nn.Linear(d, d // 2), nn.ReLU())
+    ),
+    "dsmil": lambda d: torchmil.DSMIL((d,), 128, nonlinear_q=True),
+    "transmil": lambda d: torchmil.TransMIL((d,), d // 2, n_heads=8, n_landmarks=d // 4, dropout=0.1),
+}
+
+
+def make_step(name, version, n, width):
+    model = build(yaml.safe_load((CONF / "aggregator" / f"{name}.yaml").read_text()), Aggregator, width, 2)
+    side = int(np.sqrt(n)) + 1
+    tiles = Tiles(torch.randn(n, width).numpy(), np.stack(np.divmod(np.arange(n), side), 1) * 256.0)
+    # Finding neighbours is not part of a step, so any graph of the right degree will do.
+    derivation = model.derivation
+    if hasattr(derivation, "symmetric"):
+        scattered = Tiles(tiles.features, tiles.coords if model.needs_coords else np.random.rand(n, 2))
+        derived = SpatialGraph(8, derivation.symmetric)(scattered)
+    else:
+        derived = derivation(tiles) if derivation else None
+    x = torch.from_numpy(tiles.features)
+    if version == "torchmil":
+        model = TORCHMIL[name](width)
+
+        def loss():
+            return sum(model.compute_loss(torch.ones(1), x[None])[1].values())
+    elif version == "textbook":
+        graph = textbook.graph_for(model, Bag(tiles, derived, CPU), n)
+
+        def loss():
+            return textbook.VERSIONS[type(model).__name__](model, x, graph, 1)[1]
+    else:
+        precision = choose_precision(version, CPU, model.work(n))
+        objective = Objective(lambda logits: -logits.float().log_softmax(0)[1], 1)
+
+        def loss():
+            with autocast(precision, CPU):
+                return model(Bag(tiles, derived, CPU), objective).loss(objective)
+
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)  # for the peers too
+
+    def step():
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+
+    return step
+
+
+def measure(name, version, n, width, seconds):
+    resource.setrlimit(resource.RLIMIT_DATA, (int(psutil.virtual_memory().available * 0.8),) * 2)
+    step = make_step(name, version, n, width)
+    with open("/proc/self/clear_refs", "w") as file:  # noqa: PTH123
+        file.write("5")  # forget the peak so far
+    before = psutil.Process().memory_info().rss
+    times = []
+    while len(times) < 2 or sum(times[1:]) < seconds:
+        started = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - started)
+    with open("/proc/self/status") as file:  # noqa: PTH123
+        peak = next(int(line.split()[1]) * 1024 for line in file if line.startswith("VmHWM"))
+    return statistics.median(times[1:]) * 1e3, (peak - before) / 1e6
+
+
+def isolated(name, version, n, width, seconds):
+    if version == "textbook" and name == "gtp" and n > 20_000:
+        return np.nan, np.nan  # its N × N matrices need over 24 GB
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(measure, name, version, n, width, seconds).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--names", nargs="+", default=sorted(path.stem for path in (CONF / "aggregator").glob("*.yaml")))
+    parser.add_argument("--tiles", nargs="+", type=int, default=[1000, 8000, 45000])
+    parser.add_argument("--widths", nargs="+", type=int, default=[384, 1024])
+    parser.add_argument("--seconds", type=float, default=0.4, help="least time to spend on each measurement")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(describe())
+    print("| aggregator | width | tiles | ms: auto | fp32 | textbook | torchmil | MB: auto | fp32 | textbook | torchmil |")
+    print("|---" * 11 + "|")
+    rows = []
+    for name in options.names:
+        for width in options.widths:
+            for n in options.tiles:
+                versions = ["auto", "32-true", "textbook", *["torchmil"] * (name in TORCHMIL)]
+                found = [isolated(name, version, n, width, options.seconds) for version in versions]
+                ms, mb = np.array([*found, (np.nan, np.nan)][:4]).T
+                cells = [f"{value:,.{int(value < 20)}f}".replace("nan", "–") for value in (*ms, *mb)]
+                print(f"| {name} | {width} | {n:,} | {' | '.join(cells)} |", flush=True)
+                peer_ms, peer_mb = np.fmin(*ms[2:]), np.fmin(*mb[2:])
+                rows.append((name, peer_ms / ms[0], peer_ms / ms[1], mb[0] / peer_mb, mb[1] / peer_mb))
+    ratios = np.log(pd.DataFrame(rows, columns=["name", "speed auto", "speed fp32", "memory auto", "memory fp32"]).set_index("name"))
+    print("\nGeometric means against the better peer:\n", np.exp(ratios.groupby("name").mean()).round(2))
+    for title, chosen in (("All", ratios), ("Without mean and max", ratios.drop(["mean", "max"], errors="ignore"))):
+        print(f"{title}:", np.exp(chosen.mean()).round(2).to_dict(), "least:", np.exp(chosen.iloc[:, :2].min()).round(2).to_dict())
+
+
+if __name__ == "__main__":
+    main()
