@@ -83,6 +83,7 @@ def make_step(name, version, n, width):
 
 def measure(name, version, n, width, seconds):
     resource.setrlimit(resource.RLIMIT_DATA, (int(psutil.virtual_memory().available * 0.8),) * 2)
+    make_step(name, version, 300, 64)()  # libraries load and threads start before memory is counted
     step = make_step(name, version, n, width)
     with open("/proc/self/clear_refs", "w") as file:  # noqa: PTH123
         file.write("5")  # forget the peak so far

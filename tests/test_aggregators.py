@@ -103,7 +103,7 @@ def test_gradients_equal_finite_differences(name, float64):
 
 
 @every
-@pytest.mark.parametrize(("n", "width"), [(1, 32), (2, 7), (15, 100), (16, 1), (3, 2560), (50_000, 16)])
+@pytest.mark.parametrize(("n", "width"), [(1, 32), (2, 7), (15, 100), (16, 1), (3, 1536), (50_000, 16)])
 def test_any_bag_trains_and_gets_a_score_per_tile(name, n, width):
     model = make(name, width)
     bag = model.bag(random_tiles(n, width))

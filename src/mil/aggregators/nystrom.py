@@ -3,29 +3,36 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from mil.aggregators.layers import Dropout
 
 _TAPS = 33
 _BLOCK = _TAPS - 1
+_MANY_LANDMARKS = 96
+
+
+def _refine(kernel: Tensor, inverse: Tensor, values: Tensor | None = None) -> Tensor:
+    """One step Z ← Z(13 − 15A + 7A² − A³)/4 with A = kernel·Z; or that times `values`, from thin products only."""
+    if values is None:
+        a = kernel @ inverse
+        once = inverse @ a
+        square = torch.baddbmm(a, a, a, beta=-7)
+        return torch.baddbmm(torch.add(inverse, once, alpha=-15 / 13), once, square, beta=3.25, alpha=-0.25)
+    result = values
+    for constant in (7, 15, 13):
+        result = torch.baddbmm(values, kernel, inverse @ result, beta=constant, alpha=-1)
+    return inverse @ result / 4
 
 
 def solve(kernel: Tensor, values: Tensor, iterations: int) -> Tensor:
-    """Z @ values, where Z is the paper's iterative pseudo-inverse of `kernel` (heads, m, m).
-
-    Its step is Z ← Z·p(A) with A = kernel·Z and p(A) = (13 − 15A + 7A² − A³) / 4. So A ← A·p(A), which
-    takes two square products, and each p(A) is applied to the thin `values`. Forming Z takes four a step.
-    """
-    start = kernel.mT / (kernel.sum(-1).max() * kernel.sum(-2).max())
-    a = kernel @ start
-    for step in range(iterations):
-        once = a @ values
-        if step == iterations - 1:
-            return start @ (3.25 * values - 3.75 * once + a @ torch.baddbmm(once, a, once, beta=1.75, alpha=-0.25))
-        square = a @ a
-        values = torch.baddbmm(3.25 * values - 3.75 * once, square, 1.75 * values - 0.25 * once)
-        a = torch.baddbmm(torch.add(3.25 * a, square, alpha=-3.75), square, torch.add(square, a, alpha=-7), alpha=-0.25)
-    return start @ values
+    """Z @ values, where Z is the paper's iterative pseudo-inverse of `kernel` (heads, m, m)."""
+    inverse = kernel.mT / (kernel.sum(-1).max() * kernel.sum(-2).max())
+    # With many landmarks these steps would hold more memory than the tiles do, so they are recomputed.
+    recompute = kernel.shape[-1] >= _MANY_LANDMARKS and torch.is_grad_enabled()
+    for _ in range(iterations - 1):
+        inverse = checkpoint(_refine, kernel, inverse, use_reentrant=False) if recompute else _refine(kernel, inverse)
+    return _refine(kernel, inverse, values)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

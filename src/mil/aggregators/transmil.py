@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mil.aggregators.base import Aggregator, Bag, Objective, Output
-from mil.aggregators.layers import dense
+from mil.aggregators.layers import dense, full_precision
 from mil.aggregators.nystrom import NystromAttention
 
 
@@ -24,8 +24,10 @@ class Position(nn.Module):
         large, medium, small = self.convolutions
         kernel = large.weight + F.pad(medium.weight, (1,) * 4) + F.pad(small.weight, (2,) * 4)
         image = x.view(1, side, side, width).permute(0, 3, 1, 2)  # channels-last, with no copy
-        mixed = F.conv2d(image, kernel, large.bias + medium.bias + small.bias, padding=3, groups=width)
-        return x + mixed.permute(0, 2, 3, 1).reshape(x.shape)
+        with torch.autocast("cpu", enabled=False):  # a CPU's 16-bit depthwise backward pass is the slower one
+            bias = large.bias + medium.bias + small.bias
+            mixed = F.conv2d(full_precision(image), kernel, bias, padding=3, groups=width)
+        return x + mixed.permute(0, 2, 3, 1).reshape(x.shape).to(x.dtype)
 
 
 class TransMIL(Aggregator):
