@@ -31,7 +31,10 @@ from slidebench.config import CONF, build
 CPU = torch.device("cpu")
 TORCHMIL = {  # set to our sizes; its graph models are other architectures
     "abmil": lambda d: torchmil.ABMIL(
-        (d,), 384, gated=True, feat_ext=nn.Sequential(nn.Linear(d, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU())
+        (d,),
+        384,
+        gated=True,
+        feat_ext=nn.Sequential(nn.Linear(d, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU()),
     ),
     "clam_sb": lambda d: torchmil.CLAM_SB(
         (d,), 256, k_sample=8, gated=True, feat_ext=nn.Sequential(nn.Linear(d, d // 2), nn.ReLU())
@@ -107,14 +110,18 @@ def isolated(name, version, n, width, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--names", nargs="+", default=sorted(path.stem for path in (CONF / "aggregator").glob("*.yaml")))
+    parser.add_argument(
+        "--names", nargs="+", default=sorted(path.stem for path in (CONF / "aggregator").glob("*.yaml"))
+    )
     parser.add_argument("--tiles", nargs="+", type=int, default=[1000, 8000, 45000])
     parser.add_argument("--widths", nargs="+", type=int, default=[384, 1024])
     parser.add_argument("--seconds", type=float, default=0.4, help="least time to spend on each measurement")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print(describe())
-    print("| aggregator | width | tiles | ms: auto | fp32 | textbook | torchmil | MB: auto | fp32 | textbook | torchmil |")
+    print(
+        "| aggregator | width | tiles | ms: auto | fp32 | textbook | torchmil | MB: auto | fp32 | textbook | torchmil |"
+    )
     print("|---" * 11 + "|")
     rows = []
     for name in options.names:
@@ -127,10 +134,22 @@ def main():
                 print(f"| {name} | {width} | {n:,} | {' | '.join(cells)} |", flush=True)
                 peer_ms, peer_mb = np.fmin(*ms[2:]), np.fmin(*mb[2:])
                 rows.append((name, peer_ms / ms[0], peer_ms / ms[1], mb[0] / peer_mb, mb[1] / peer_mb))
-    ratios = np.log(pd.DataFrame(rows, columns=["name", "speed auto", "speed fp32", "memory auto", "memory fp32"]).set_index("name"))
+    ratios = np.log(
+        pd.DataFrame(
+            rows, columns=["name", "speed auto", "speed fp32", "memory auto", "memory fp32"]
+        ).set_index("name")
+    )
     print("\nGeometric means against the better peer:\n", np.exp(ratios.groupby("name").mean()).round(2))
-    for title, chosen in (("All", ratios), ("Without mean and max", ratios.drop(["mean", "max"], errors="ignore"))):
-        print(f"{title}:", np.exp(chosen.mean()).round(2).to_dict(), "least:", np.exp(chosen.iloc[:, :2].min()).round(2).to_dict())
+    for title, chosen in (
+        ("All", ratios),
+        ("Without mean and max", ratios.drop(["mean", "max"], errors="ignore")),
+    ):
+        print(
+            f"{title}:",
+            np.exp(chosen.mean()).round(2).to_dict(),
+            "least:",
+            np.exp(chosen.iloc[:, :2].min()).round(2).to_dict(),
+        )
 
 
 if __name__ == "__main__":

@@ -51,7 +51,9 @@ def main():
     print(f"{describe()}; FAISS {faiss.__version__}")
     print(f"slidebench: {pairs / ours:.2f} G barcode pairs/s, giving both directions")
     print(f"FAISS:      {pairs / forward:.2f} G barcode pairs/s, giving one")
-    print(f"Equal results. Both directions: {(forward + backward) / ours:.1f}×. One direction: {forward / ours:.1f}×.")
+    print(
+        f"Equal results. Both directions: {(forward + backward) / ours:.1f}×. One direction: {forward / ours:.1f}×."
+    )
 
 
 if __name__ == "__main__":

@@ -85,7 +85,9 @@ def dsmil(model, x, edges, label):
     best, critical = model.instance_head(x).max(0)
     weights = (model.query(x) @ model.query(x[critical]).T / math.sqrt(128)).softmax(0)
     classes = len(best)
-    logits = F.conv1d((weights.T @ x)[None], model.head.weight.view(classes, classes, -1), model.head.bias).flatten()
+    logits = F.conv1d(
+        (weights.T @ x)[None], model.head.weight.view(classes, classes, -1), model.head.bias
+    ).flatten()
     return logits, (cross_entropy(logits, label) + cross_entropy(best, label)) / 2
 
 
@@ -112,7 +114,8 @@ def transmil(model, x, edges, label):
     x = x + nystrom(model.first, model.first_norm(x))[0]
     image = x[1:].T.reshape(1, -1, side, side)
     image = image + sum(
-        F.conv2d(image, conv.weight, conv.bias, padding="same", groups=x.shape[1]) for conv in model.position.convolutions
+        F.conv2d(image, conv.weight, conv.bias, padding="same", groups=x.shape[1])
+        for conv in model.position.convolutions
     )
     x = torch.cat([x[:1], image[0].flatten(1).T])
     x = x + nystrom(model.second, model.second_norm(x))[0]
@@ -152,7 +155,9 @@ def gtp(model, x, adjacency, label):
     x, _, min_cut, orthogonality = dense_mincut_pool(x, adjacency, model.assign(x))
     x = torch.cat([model.token, x[0]])
     for block in model.blocks:
-        q, k, v = (part.reshape(len(x), 8, -1).transpose(0, 1) for part in block.qkv(block.norm(x)).chunk(3, 1))
+        q, k, v = (
+            part.reshape(len(x), 8, -1).transpose(0, 1) for part in block.qkv(block.norm(x)).chunk(3, 1)
+        )
         mixed = (q @ k.mT / math.sqrt(q.shape[-1])).softmax(-1) @ v
         x = x + block.out(mixed.transpose(0, 1).reshape(x.shape))
         x = x + block.mlp(x)

@@ -28,14 +28,21 @@ PUBLISHED = {
 
 def make(name, width=32, outputs=2, **settings):
     torch.manual_seed(0)
-    return build(yaml.safe_load((CONF / "aggregator" / f"{name}.yaml").read_text()) | settings, Aggregator, width, outputs)
+    return build(
+        yaml.safe_load((CONF / "aggregator" / f"{name}.yaml").read_text()) | settings,
+        Aggregator,
+        width,
+        outputs,
+    )
 
 
 def random_tiles(n, width=32, seed=0, scale=1.0):
     rng = np.random.default_rng(seed)
     side = int(np.sqrt(n * 1.5)) + 1
     cells = rng.permutation(side * side)[:n]
-    return Tiles((scale * rng.normal(size=(n, width))).astype(np.float32), np.stack(np.divmod(cells, side), 1) * 256.0)
+    return Tiles(
+        (scale * rng.normal(size=(n, width))).astype(np.float32), np.stack(np.divmod(cells, side), 1) * 256.0
+    )
 
 
 def objective(label=1):
@@ -68,7 +75,9 @@ def test_parameter_count(name):
 
 
 @every
-@pytest.mark.parametrize(("n", "classes", "scale"), [(1, 2, 1), (2, 2, 1), (15, 3, 1), (130, 2, 1), (40, 2, 300)])
+@pytest.mark.parametrize(
+    ("n", "classes", "scale"), [(1, 2, 1), (2, 2, 1), (15, 3, 1), (130, 2, 1), (40, 2, 300)]
+)
 def test_outputs_and_gradients_equal_the_textbook(name, n, classes, scale, float64):
     model = make(name, 40, classes).eval()
     if type(model).__name__ not in textbook.VERSIONS:
@@ -80,10 +89,16 @@ def test_outputs_and_gradients_equal_the_textbook(name, n, classes, scale, float
     tiles = random_tiles(n, 40, scale=scale)
     output, loss = step(model, tiles)
     graph = textbook.graph_for(model, model.bag(tiles), n)
-    logits, expected = textbook.VERSIONS[type(model).__name__](model, torch.tensor(tiles.features).double(), graph, 1)
+    logits, expected = textbook.VERSIONS[type(model).__name__](
+        model, torch.tensor(tiles.features).double(), graph, 1
+    )
     torch.testing.assert_close((output.logits, loss), (logits, expected), rtol=1e-6, atol=1e-6)
-    if expected.isfinite() and not (n == 1 and model.needs_coords):  # torch-geometric divides 0 by 0 with no edges
-        ours, theirs = (torch.autograd.grad(x, list(model.parameters()), materialize_grads=True) for x in (loss, expected))
+    if expected.isfinite() and not (
+        n == 1 and model.needs_coords
+    ):  # torch-geometric divides 0 by 0 with no edges
+        ours, theirs = (
+            torch.autograd.grad(x, list(model.parameters()), materialize_grads=True) for x in (loss, expected)
+        )
         torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-6)
 
 

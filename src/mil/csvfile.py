@@ -1,5 +1,6 @@
 """The CSV files that we write. A spreadsheet that opens one sees users' text as text."""
 
+import io
 from pathlib import Path
 
 import pandas as pd
@@ -24,5 +25,8 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
 
 def read_csv(path: Path) -> pd.DataFrame:
     """Undo `write_csv`. Ids and labels stay text."""
-    frame = pd.read_csv(path, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values=[""])
-    return _replace(frame, f"^'{_FORMULA}", "")
+    content = path.read_bytes()
+    frame = pd.read_csv(
+        io.BytesIO(content), dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values=[""]
+    )
+    return _replace(frame, f"^'{_FORMULA}", "") if b"'" in content else frame

@@ -22,7 +22,9 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def require_number(key: str, value: object, low: float, high: float = float("inf"), whole: bool = False) -> None:
+def require_number(
+    key: str, value: object, low: float, high: float = float("inf"), whole: bool = False
+) -> None:
     """Refuse a setting that is not a number in [low, high]."""
     if (
         isinstance(value, bool)

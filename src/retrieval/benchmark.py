@@ -31,10 +31,13 @@ class Searched:
     notes: list[str] = field(default_factory=list)
 
 
-def search(pipeline: Pipeline, exclusions: Sequence[Exclusion], advance: Callable[[float], None] = lambda slides: None) -> Searched:
-    """Each organ's neighbours are cached by content, so nothing is searched twice."""
+def search(
+    pipeline: Pipeline,
+    exclusions: Sequence[Exclusion],
+    advance: Callable[[float], None] = lambda slides: None,
+) -> Searched:
+    """Search with a method that has been prepared. Each organ's neighbours are cached by content."""
     method, corpus = pipeline.method, pipeline.corpus
-    method.prepare(corpus, exclusions)
     searched = Searched(pipeline, notes=method.notes(corpus))
     for exclusion in exclusions:
         # A supervised method's folds follow the first variant, so the others would leak.
@@ -43,7 +46,9 @@ def search(pipeline: Pipeline, exclusions: Sequence[Exclusion], advance: Callabl
         found = Neighbours(np.empty(shape, int), np.empty(shape, np.float32))
         try:
             for rows in corpus.organs.values():
-                local, found.distances[:, rows], seconds = _search_organ(pipeline, rows, exclusion, hospitals[:, rows])
+                local, found.distances[:, rows], seconds = _search_organ(
+                    pipeline, rows, exclusion, hospitals[:, rows]
+                )
                 found.rows[:, rows] = np.where(local >= 0, rows[local], -1)
                 if not exclusion.by_hospital:
                     searched.seconds += seconds
@@ -55,15 +60,23 @@ def search(pipeline: Pipeline, exclusions: Sequence[Exclusion], advance: Callabl
     return searched
 
 
-def _search_organ(pipeline: Pipeline, rows: np.ndarray, exclusion: Exclusion, hospitals: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def _search_organ(
+    pipeline: Pipeline, rows: np.ndarray, exclusion: Exclusion, hospitals: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
     method, corpus = pipeline.method, pipeline.corpus
     slides, cache = corpus.slides.iloc[rows], corpus.bags.cache
-    facts = slides.filter(["group", "organ", "label", "site"] if method.supervised else ["group"]).to_dict("list")
-    name = digest(_VERSION, method.identity(corpus, rows, exclusion), facts, exclusion.name, hospitals.tolist(), max(KS))
+    facts = slides.filter(["group", "organ", "label", "site"] if method.supervised else ["group"]).to_dict(
+        "list"
+    )
+    name = digest(
+        _VERSION, method.identity(corpus, rows, exclusion), facts, exclusion.name, hospitals.tolist(), max(KS)
+    )
     saved = cache.load("neighbours", name)
     if saved is None:
         started = time.perf_counter()
-        found = np.stack(nearest(method.measure(corpus, rows, exclusion), numbered(slides.group), hospitals, max(KS)))
+        found = np.stack(
+            nearest(method.measure(corpus, rows, exclusion), numbered(slides.group), hospitals, max(KS))
+        )
         saved = cache.save("neighbours", name, np.append(found, time.perf_counter() - started))
     local, distances = saved[:-1].reshape(2, len(hospitals), len(rows), -1)
     return local.astype(int), distances, float(saved[-1])

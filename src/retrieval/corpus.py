@@ -12,7 +12,7 @@ import pandas as pd
 
 from mil.cohort.cohort import Cohort, connected
 from mil.cohort.splits import BySite, KFold
-from mil.errors import count, listing
+from mil.errors import listing
 from mil.features.bags import Bags
 
 if TYPE_CHECKING:
@@ -32,16 +32,11 @@ def searchable(cohort: Cohort) -> Cohort:
     slides = cohort.slides if "organ" in cohort.slides else cohort.slides.assign(organ="all")
     rare = slides.groupby(["organ", "label"]).patient_id.transform("nunique") < MIN_PATIENTS
     alone = slides.label.mask(rare).groupby(slides.organ).transform("nunique") < 2
-    cohort = cohort.with_slides(slides[~rare & ~alone])
-    if rare.any():
-        names = sorted(set(slides.organ[rare] + " " + slides.label[rare]))
-        cohort = cohort.noted(
-            f"Retrieval leaves out {count(rare.sum(), 'slide')} of diagnoses with fewer than {MIN_PATIENTS} patients: "
-            f"{listing(names, 100)}."
-        )
-    if alone.any():
-        cohort = cohort.noted(f"Retrieval leaves out organs with fewer than two diagnoses: {listing(sorted(set(slides.organ[alone])), 100)}.")
-    return cohort
+    cohort = cohort.with_slides(slides)
+    names = listing(sorted(set(slides.organ[rare] + " " + slides.label[rare])), 100)
+    cohort = cohort.without(rare, f"of diagnoses with fewer than {MIN_PATIENTS} patients ({names})")
+    organs = listing(sorted(set(slides.organ[alone & ~rare])), 100)
+    return cohort.without(alone[~rare].to_numpy(), f"of organs left with one diagnosis ({organs})")
 
 
 def numbered(values: pd.Series) -> np.ndarray:

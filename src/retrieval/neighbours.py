@@ -9,7 +9,14 @@ _BLOCK_VALUES = 2**23
 
 
 @numba.njit(nogil=True, cache=True)
-def _select(block: np.ndarray, first: int, groups: np.ndarray, hospitals: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> None:
+def _select(
+    block: np.ndarray,
+    first: int,
+    groups: np.ndarray,
+    hospitals: np.ndarray,
+    rows: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
     k = rows.shape[2]
     for query in range(first, first + len(block)):
         distances = block[query - first]
@@ -18,7 +25,11 @@ def _select(block: np.ndarray, first: int, groups: np.ndarray, hospitals: np.nda
             bound = kept[k - 1]
             for candidate in range(len(distances)):
                 distance = distances[candidate]
-                if distance < bound and groups[candidate] != groups[query] and hospital[candidate] != hospital[query]:
+                if (
+                    distance < bound
+                    and groups[candidate] != groups[query]
+                    and hospital[candidate] != hospital[query]
+                ):
                     place = k - 1
                     while place and kept[place - 1] > distance:
                         kept[place], found[place] = kept[place - 1], found[place - 1]

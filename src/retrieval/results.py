@@ -41,10 +41,18 @@ class Results:
             for searched in self.searches:
                 for (exclude, found), k in itertools.product(searched.neighbours.items(), KS):
                     by_slide = [vote(labels, variant[rows, :k]) for variant in found.rows]
-                    by_patient = [per_case(cases, *pair) for pair in zip(by_slide, found.distances[:, rows, 0])]
+                    by_patient = [
+                        per_case(cases, *pair) for pair in zip(by_slide, found.distances[:, rows, 0])
+                    ]
                     for unit, predicted in zip(UNITS, (by_slide, by_patient)):
                         key = searched.pipeline.name, organ, exclude, unit, k
-                        yield Outcome(key, list(diagnoses), members[unit], labels[rows][members[unit]], np.array(predicted))
+                        yield Outcome(
+                            key,
+                            list(diagnoses),
+                            members[unit],
+                            labels[rows][members[unit]],
+                            np.array(predicted),
+                        )
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
@@ -63,7 +71,9 @@ class Results:
     def scores(self) -> pd.DataFrame:
         """Macro-F1 of each organ, and how many of its cases were left with no candidate."""
         scores = self.diagnoses.groupby(KEYS, sort=False).f1.mean().rename("macro_f1").reset_index()
-        return scores.assign(no_candidate=[(outcome.predicted == NO_CANDIDATE).sum(1).mean() for outcome in self.outcomes])
+        return scores.assign(
+            no_candidate=[(outcome.predicted == NO_CANDIDATE).sum(1).mean() for outcome in self.outcomes]
+        )
 
     def confusions(self) -> pd.DataFrame:
         """How often each diagnosis was taken for each other, by patient, with `exclude=patient`."""
@@ -72,8 +82,13 @@ class Results:
             method, organ, exclude, unit, k = outcome.key
             if exclude == unit == "patient":
                 names = [*outcome.diagnoses, "(no candidate)"]
-                pairs, counts = np.unique(np.stack([outcome.true, outcome.predicted[0]], 1), axis=0, return_counts=True)
-                rows += [(method, organ, k, names[true], names[predicted], n) for (true, predicted), n in zip(pairs, counts)]
+                pairs, counts = np.unique(
+                    np.stack([outcome.true, outcome.predicted[0]], 1), axis=0, return_counts=True
+                )
+                rows += [
+                    (method, organ, k, names[true], names[predicted], n)
+                    for (true, predicted), n in zip(pairs, counts)
+                ]
         return pd.DataFrame(rows, columns=["method", "organ", "k", "diagnosis", "predicted", "patients"])
 
     def neighbours(self) -> pd.DataFrame:
@@ -82,9 +97,15 @@ class Results:
             for exclude, found in searched.neighbours.items():
                 if exclude != "control":
                     query, rank = np.nonzero(found.rows[0] >= 0)
-                    columns = {"query": ids[query], "rank": rank + 1, "slide_id": ids[found.rows[0, query, rank]]}
+                    columns = {
+                        "query": ids[query],
+                        "rank": rank + 1,
+                        "slide_id": ids[found.rows[0, query, rank]],
+                    }
                     labels = {"method": searched.pipeline.name, "exclude": exclude}
-                    parts.append(pd.DataFrame(labels | columns | {"distance": found.distances[0, query, rank]}))
+                    parts.append(
+                        pd.DataFrame(labels | columns | {"distance": found.distances[0, query, rank]})
+                    )
         return pd.concat(parts, ignore_index=True)
 
     def same_hospital(self) -> pd.DataFrame:
@@ -92,7 +113,9 @@ class Results:
         slides = self.slides
 
         def others(*columns: str) -> pd.Series:
-            everyone, own = (slides.groupby([*columns, *more]).slide_id.transform("size") for more in ([], ["group"]))
+            everyone, own = (
+                slides.groupby([*columns, *more]).slide_id.transform("size") for more in ([], ["group"])
+            )
             return everyone - own
 
         known, sites = (slides.site != UNKNOWN).to_numpy(), numbered(slides.site)
@@ -100,7 +123,9 @@ class Results:
         rows = []
         for searched in self.searches:
             first = searched.neighbours["patient"].rows[0, :, 0]
-            rows.append((searched.pipeline.name, (sites[first] == sites)[known & (first >= 0)].mean(), chance))
+            rows.append(
+                (searched.pipeline.name, (sites[first] == sites)[known & (first >= 0)].mean(), chance)
+            )
         return pd.DataFrame(rows, columns=["method", "same_hospital", "chance"])
 
     def single_hospital_diagnoses(self) -> list[str]:
@@ -114,4 +139,6 @@ class Results:
             pipeline = searched.pipeline
             cost = 1e3 * searched.seconds / len(self.slides), pipeline.method.bytes_per_slide(pipeline.corpus)
             rows.append((pipeline.name, pipeline.encoder, pipeline.method.supervised, *cost))
-        return pd.DataFrame(rows, columns=["method", "encoder", "supervised", "ms_per_slide", "bytes_per_slide"])
+        return pd.DataFrame(
+            rows, columns=["method", "encoder", "supervised", "ms_per_slide", "bytes_per_slide"]
+        )

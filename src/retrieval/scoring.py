@@ -19,7 +19,9 @@ def per_case(cases: np.ndarray, predicted: np.ndarray, closest: np.ndarray) -> n
 
     A tie goes to the slide with the closest neighbour, then to the first slide.
     """
-    _, pair, votes = np.unique(cases * (predicted.max() + 2) + predicted + 1, return_inverse=True, return_counts=True)
+    _, pair, votes = np.unique(
+        cases * (predicted.max() + 2) + predicted + 1, return_inverse=True, return_counts=True
+    )
     order = np.lexsort((closest, -votes[pair], cases))
     return np.asarray(predicted[order[np.unique(cases[order], return_index=True)[1]]])
 
@@ -29,7 +31,9 @@ def f1_scores(true: np.ndarray, predicted: np.ndarray, weights: np.ndarray | Non
     classes = np.unique(true)
     is_true, is_predicted = true[:, None] == classes, predicted[:, None] == classes
     counts = np.hstack([2 * (is_true & is_predicted), is_true + is_predicted.astype(int)])
-    hits, sizes = np.split(counts.sum(0) if weights is None else weights @ counts.astype(weights.dtype), 2, axis=-1)
+    hits, sizes = np.split(
+        counts.sum(0) if weights is None else weights @ counts.astype(weights.dtype), 2, axis=-1
+    )
     return np.asarray(hits / np.maximum(sizes, 1))
 
 

@@ -40,7 +40,10 @@ def run(command: str) -> None:
     from slidebench import config
 
     if command in _SWEEPS and not _NOT_A_RUN & {argument.split("=")[0] for argument in sys.argv}:
-        sys.argv[1:] = ["-m", *(word for word in sys.argv[1:] if word not in ("-m", "--multirun", "-r", "--run"))]
+        sys.argv[1:] = [
+            "-m",
+            *(word for word in sys.argv[1:] if word not in ("-m", "--multirun", "-r", "--run")),
+        ]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the wording to us
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop)
@@ -68,7 +71,9 @@ def describe(error: BaseException) -> str:
             f"{failed.strerror}: {failed.filename or 'while writing results'}. Free some space, mend the permissions "
             "or choose another output_dir, then repeat the command; finished work is kept."
         )
-    if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+    if isinstance(error, MemoryError) or any(
+        sign in str(error) for sign in ("out of memory", "can't allocate memory")
+    ):
         return "Out of memory. Run fewer jobs at once (launcher=serial) or cap training bags with trainer.max_tiles."
     return f"{type(error).__name__}: {error}"
 

@@ -4,22 +4,27 @@ import difflib
 import pkgutil
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import hydra
+import yaml
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 
 from mil.errors import InputError, listing
+from mil.files import slug
 
 Config = dict[str, Any]
 T = TypeVar("T")
 
 # Inside the package in a wheel, and at the top of a clone.
-CONF = next(path for path in (Path(__file__).parent / "conf", Path(__file__).parents[2] / "conf") if path.is_dir())
+CONF = next(
+    path for path in (Path(__file__).parent / "conf", Path(__file__).parents[2] / "conf") if path.is_dir()
+)
 _LABELS = ("_target_", "name", "family")
 
 
@@ -45,12 +50,35 @@ def path(value: Any, key: str, example: str) -> Path:
 
 def quoted(value: object) -> str:
     """Any text as the value of an override."""
-    return "'" + re.sub(r"(\\*)('|$)", lambda end: end[1] * 2 + "\\'" * len(end[2]), str(value)).replace("${", "\\${") + "'"
+    return (
+        "'"
+        + re.sub(r"(\\*)('|$)", lambda end: end[1] * 2 + "\\'" * len(end[2]), str(value)).replace(
+            "${", "\\${"
+        )
+        + "'"
+    )
+
+
+def typed_overrides(groups: Sequence[str]) -> list[str]:
+    """What the user typed for these groups or the keys in them."""
+    typed = HydraConfig.get().overrides
+    pattern = rf"[+~]*({'|'.join(map(re.escape, groups))})[.=]"
+    return [override for override in (*typed.task, *typed.hydra) if re.match(pattern, override)]
+
+
+def known_encoder(name: str) -> Config:
+    """What conf/encoder says of an encoder, if anything."""
+    file = CONF / "encoder" / f"{slug(name)}.yaml"
+    return dict(yaml.safe_load(file.read_bytes())) if file.exists() else {}
 
 
 def user_folders() -> list[str]:
     """Where a user's own classes may be: here, and in `--config-dir`."""
-    sources = GlobalHydra.instance().config_loader().get_sources() if GlobalHydra.instance().is_initialized() else []
+    sources = (
+        GlobalHydra.instance().config_loader().get_sources()
+        if GlobalHydra.instance().is_initialized()
+        else []
+    )
     return [str(Path.cwd()), *(source.path for source in sources if source.provider == "command-line")]
 
 
@@ -66,7 +94,9 @@ def target(node: Mapping[str, Any], base: type[T]) -> type[T]:
             "Check _target_, and keep its module in this folder or in --config-dir."
         ) from error
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"_target_ must be a subclass of {base.__module__}.{base.__name__}, and {name} is not.")
+        raise InputError(
+            f"_target_ must be a subclass of {base.__module__}.{base.__name__}, and {name} is not."
+        )
     return found
 
 
@@ -77,7 +107,9 @@ def build(node: Mapping[str, Any], base: type[T], *arguments: Any) -> T:
         return cls(*arguments, **settings)
     except (TypeError, ValueError, RuntimeError) as error:
         shown = listing((f"{key}={value}" for key, value in settings.items()), 20)
-        raise InputError(f"{cls.__name__} cannot be built with {shown}: {str(error).splitlines()[0]}") from error
+        raise InputError(
+            f"{cls.__name__} cannot be built with {shown}: {str(error).splitlines()[0]}"
+        ) from error
 
 
 def explain(error: Exception, command: str) -> str:
@@ -97,7 +129,9 @@ def explain(error: Exception, command: str) -> str:
     if unknown := re.match(r"Could not override '([^']+)'", text):
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
             defaults = cast(Config, OmegaConf.to_container(hydra.compose(command)))
-        close = difflib.get_close_matches(unknown[1], [*flat(defaults), *defaults, "launcher", "experiment"], 1)
+        close = difflib.get_close_matches(
+            unknown[1], [*flat(defaults), *defaults, "launcher", "experiment"], 1
+        )
         hint = f" Did you mean {close[0]}?" if close and close[0] != unknown[1] else ""
         return f"There is no setting {unknown[1]!r} with these choices.{hint} `slidebench {command} --help` lists them."
     return f"{text} {str(error.__cause__).splitlines()[0]}" if str(error.__cause__ or "") else text

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from mil.cohort.cohort import Cohort
@@ -30,7 +30,11 @@ class Data:
 
 def located(dataset: Config) -> Config:
     """The settings with absolute paths, so that they hold from any folder."""
-    return dataset | {key: str(settings.path(dataset[key], f"dataset.{key}", key)) for key in PATH_KEYS if dataset[key] is not None}
+    return dataset | {
+        key: str(settings.path(dataset[key], f"dataset.{key}", key))
+        for key in PATH_KEYS
+        if dataset[key] is not None
+    }
 
 
 class Inputs:
@@ -48,7 +52,9 @@ class Inputs:
         if not dataset.get("generate"):
             return dataset
         if any(dataset[key] is not None for key in PATH_KEYS):
-            raise InputError("dataset.table and dataset.features describe your own cohort, so add dataset=custom.")
+            raise InputError(
+                "dataset.table and dataset.features describe your own cohort, so add dataset=custom."
+            )
         folder = Synthetic(**dataset["generate"]).write(self.cache_dir / "demo")
         return dataset | {"table": folder / "slides.csv", "features": folder / "features"}
 
@@ -57,17 +63,34 @@ class Inputs:
         if key not in self._cohorts:
             values = self._on_disk(dataset)
             columns = {field.name: values[field.name] for field in fields(Source)}
-            for name in ("slide", "patient", "slide_table_patient", "label", "organ", "site", "time", "event", "censored"):
-                if columns[name] is None and name in ("slide", *targets) and not (name == "event" and columns["censored"]):
+            for name in (
+                "slide",
+                "patient",
+                "slide_table_patient",
+                "label",
+                "organ",
+                "site",
+                "time",
+                "event",
+                "censored",
+            ):
+                if (
+                    columns[name] is None
+                    and name in ("slide", *targets)
+                    and not (name == "event" and columns["censored"])
+                ):
                     raise InputError(f"dataset.{name} cannot be null. Name its column.")
                 columns[name] = None if columns[name] is None else str(columns[name])
             columns["table"] = settings.path(values["table"], "dataset.table", "slides.csv")
             if values["slide_table"] is not None:
-                columns["slide_table"] = settings.path(values["slide_table"], "dataset.slide_table", "slides.csv")
+                columns["slide_table"] = settings.path(
+                    values["slide_table"], "dataset.slide_table", "slides.csv"
+                )
             source = Source(**columns)
             name = source.default_name(targets, "demo" if dataset.get("generate") else None)
-            cohort = source.load(targets)
-            self._cohorts[key] = Cohort(str(dataset["name"] or name), cohort.slides, bool(dataset["synthetic"]), cohort.notes)
+            self._cohorts[key] = replace(
+                source.load(targets), name=str(dataset["name"] or name), synthetic=bool(dataset["synthetic"])
+            )
         return self._cohorts[key]
 
     def root(self, dataset: Config, encoder: str | None = None) -> Path:
@@ -75,7 +98,11 @@ class Inputs:
         return subfolder(root, encoder) if encoder else root
 
     def folder(self, dataset: Config, root: Path) -> FeatureFolder:
-        coords = None if dataset["coords"] is None else settings.path(dataset["coords"], "dataset.coords", "patches")
+        coords = (
+            None
+            if dataset["coords"] is None
+            else settings.path(dataset["coords"], "dataset.coords", "patches")
+        )
         if (root, coords) not in self._folders:
             self._folders[root, coords] = FeatureFolder(root, coords)
         return self._folders[root, coords]

@@ -31,7 +31,9 @@ class Run:
         try:
             metrics: dict[str, Any] = read_json(self.folder / METRICS)
         except ValueError as error:
-            raise InputError(f"{self.folder / METRICS} is damaged. Delete that run's folder and train it again.") from error
+            raise InputError(
+                f"{self.folder / METRICS} is damaged. Delete that run's folder and train it again."
+            ) from error
         if metrics.get("format_version", 0) > FORMAT_VERSION:
             raise InputError(f"{self.folder} was written by a newer slidebench. Upgrade to read it.")
         return metrics

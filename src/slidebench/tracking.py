@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import pandas as pd
+
 from mil.errors import InputError
 from slidebench.config import Config
 from slidebench.console import say
@@ -25,7 +27,9 @@ def decided(logger: Config) -> Config:
         raise InputError(f"logger.mode must be auto, online or offline, not {logger['mode']!r}.")
     url = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
     wanted = os.environ.get("WANDB_MODE", "online")
-    return logger | {"mode": wanted if wanted != "online" or (_logged_in(url) and _answers(url)) else "offline"}
+    return logger | {
+        "mode": wanted if wanted != "online" or (_logged_in(url) and _answers(url)) else "offline"
+    }
 
 
 def _logged_in(url: str) -> bool:
@@ -49,7 +53,9 @@ def _answers(url: str) -> bool:
 
 def say_how_to_sync(logger: Config, output_dir: Path) -> None:
     if logger.get("mode") == "offline":
-        say(f"W&B logged offline. To upload: wandb login, then wandb sync {output_dir / 'wandb'}/offline-run-*")
+        say(
+            f"W&B logged offline. To upload: wandb login, then wandb sync {output_dir / 'wandb'}/offline-run-*"
+        )
 
 
 class Tracker:
@@ -71,7 +77,11 @@ class Tracker:
 @contextmanager
 def tracked(logger: Config, output_dir: Path, **description: Any) -> Iterator[Tracker]:
     """One W&B run, closed however the block ends. `description` is for `wandb.init`."""
-    run = _start(logger, output_dir, description) if logger["enabled"] and logger["mode"] != "disabled" else None
+    run = (
+        _start(logger, output_dir, description)
+        if logger["enabled"] and logger["mode"] != "disabled"
+        else None
+    )
     exit_code = 1
     try:
         yield Tracker(run)
@@ -113,3 +123,10 @@ def _start(logger: Config, output_dir: Path, description: Config) -> Any:
         except Exception as error:
             say(f"W&B could not start {mode}: {error}")
     return None
+
+
+def log_report(run: Any, tables: dict[str, pd.DataFrame], images: dict[str, Path]) -> None:
+    import wandb
+
+    logged = {f"tables/{name}": wandb.Table(dataframe=table) for name, table in tables.items() if len(table)}
+    run.log(logged | {f"figures/{name}": wandb.Image(str(file)) for name, file in images.items()})

@@ -9,7 +9,9 @@ from mil.aggregators.layers import AttentionHead, GatedAttention, dense, pool, x
 class ABMIL(Aggregator):
     """Two layers per tile, gated attention and a linear head."""
 
-    def __init__(self, width: int, outputs: int, hidden: int = 512, gate: int = 384, dropout: float = 0.0) -> None:
+    def __init__(
+        self, width: int, outputs: int, hidden: int = 512, gate: int = 384, dropout: float = 0.0
+    ) -> None:
         super().__init__()
         self.tiles = nn.Sequential(dense(width, hidden, dropout), dense(hidden, hidden, dropout))
         self.attention = GatedAttention(hidden, gate, dropout=dropout)
@@ -26,7 +28,9 @@ class ABMIL(Aggregator):
 class ABMILFC(Aggregator):
     """One layer per tile, and one more after the pooling."""
 
-    def __init__(self, width: int, outputs: int, hidden: int = 512, gate: int = 256, dropout: float = 0.25) -> None:
+    def __init__(
+        self, width: int, outputs: int, hidden: int = 512, gate: int = 256, dropout: float = 0.25
+    ) -> None:
         super().__init__()
         self.tiles = dense(width, hidden, dropout)
         self.readout = AttentionHead(hidden, gate, outputs, dropout)

@@ -25,7 +25,9 @@ class Bag:
     def features(self) -> Tensor:
         """(N, D), in the type that matrix products are done in."""
         kind = self.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.get_default_dtype()
+        dtype = (
+            torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.get_default_dtype()
+        )
         return self._tensor(self._tiles.features).to(dtype)
 
     @cached_property

@@ -40,7 +40,9 @@ class CLAM(Aggregator):
         weights = weights.expand(len(logits), -1)
         losses = {}
         if objective and objective.label is not None and self.instance_weight and len(x) > 1:
-            losses["instance"] = self.instance_weight * self._instance_loss(x, weights.detach(), objective.label)
+            losses["instance"] = self.instance_weight * self._instance_loss(
+                x, weights.detach(), objective.label
+            )
         task_weight = 1 - self.instance_weight if losses else 1.0
         return Output(logits, pooled.flatten(), lambda: weights[logits.argmax()], losses, task_weight)
 

@@ -13,7 +13,9 @@ class SumConv(GINConv):
     """GINConv on one of our graphs. Its first linear layer commutes with the sum, so it goes first."""
 
     def __init__(self, inputs: int, width: int) -> None:
-        super().__init__(nn.Sequential(nn.Linear(inputs, width), nn.ReLU(inplace=True), nn.Linear(width, width)))
+        super().__init__(
+            nn.Sequential(nn.Linear(inputs, width), nn.ReLU(inplace=True), nn.Linear(width, width))
+        )
 
     def forward(self, x: Tensor, graph: Tensor) -> Tensor:
         first, activation, second = self.nn
@@ -25,11 +27,19 @@ class DeepGraphConv(Aggregator):
     """Graph convolutions over tiles that look alike, then attention pooling. Needs no coordinates."""
 
     def __init__(
-        self, width: int, outputs: int, hidden: int = 256, layers: int = 3, neighbours: int = 8, dropout: float = 0.25
+        self,
+        width: int,
+        outputs: int,
+        hidden: int = 256,
+        layers: int = 3,
+        neighbours: int = 8,
+        dropout: float = 0.25,
     ) -> None:
         super().__init__()
         self.derivation = FeatureGraph(neighbours)
-        self.convolutions = nn.ModuleList(SumConv(hidden if layer else width, hidden) for layer in range(layers))
+        self.convolutions = nn.ModuleList(
+            SumConv(hidden if layer else width, hidden) for layer in range(layers)
+        )
         self.readout = AttentionHead(hidden, hidden, outputs, dropout)
 
     def forward(self, bag: Bag, objective: Objective | None = None) -> Output:

@@ -34,7 +34,11 @@ class Graph(Derivation):
         from scipy import sparse
 
         n = len(tiles)
-        parts = [np.arange(n)] if tiles.slide is None else [np.flatnonzero(tiles.slide == s) for s in np.unique(tiles.slide)]
+        parts = (
+            [np.arange(n)]
+            if tiles.slide is None
+            else [np.flatnonzero(tiles.slide == s) for s in np.unique(tiles.slide)]
+        )
         edges = [np.zeros((2, 0), int)]
         for rows in parts:
             if k := min(self.neighbours, len(rows) - 1):
@@ -44,7 +48,9 @@ class Graph(Derivation):
         adjacency = sparse.csr_array((np.ones(len(targets), bool), (targets, sources)), shape=(n, n))
         if self.symmetric:
             adjacency = adjacency + adjacency.T
-        return np.array([np.concatenate([a.indptr, a.indices]) for a in (adjacency, adjacency.T.tocsr())], np.int32)
+        return np.array(
+            [np.concatenate([a.indptr, a.indices]) for a in (adjacency, adjacency.T.tocsr())], np.int32
+        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,9 @@ class FeatureGraph(Graph):
 
 
 def _gather(csr: Tensor, x: Tensor) -> Tensor:
-    return F.embedding_bag(csr[len(x) + 1 :], x.contiguous(), csr[: len(x) + 1], mode="sum", include_last_offset=True)
+    return F.embedding_bag(
+        csr[len(x) + 1 :], x.contiguous(), csr[: len(x) + 1], mode="sum", include_last_offset=True
+    )
 
 
 class _NeighbourSum(torch.autograd.Function):

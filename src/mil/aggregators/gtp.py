@@ -19,7 +19,9 @@ class Block(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.out = nn.Linear(width, width)
-        self.mlp = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
+        )
 
     def project(self, x: Tensor) -> Tensor:
         """(tokens, width) to queries, keys and values: (3, heads, tokens, width / heads)."""
@@ -34,7 +36,13 @@ class GTP(Aggregator):
     """One graph convolution, min-cut pooling of the tiles into clusters, and a transformer over those."""
 
     def __init__(
-        self, width: int, outputs: int, hidden: int = 64, clusters: int = 100, neighbours: int = 8, pooling_weight: float = 1.0
+        self,
+        width: int,
+        outputs: int,
+        hidden: int = 64,
+        clusters: int = 100,
+        neighbours: int = 8,
+        pooling_weight: float = 1.0,
     ) -> None:
         super().__init__()
         self.derivation = SpatialGraph(neighbours, symmetric=True)
@@ -80,5 +88,8 @@ class GTP(Aggregator):
         volume = degrees(graph, len(shares)).to(shares.dtype) @ shares.square().sum(1)
         overlap = shares.t() @ shares
         ideal = torch.eye(len(overlap), device=overlap.device) * len(overlap) ** -0.5
-        losses = {"min_cut": -within / volume.clamp_min(1e-12), "orthogonality": (overlap / overlap.norm() - ideal).norm()}
+        losses = {
+            "min_cut": -within / volume.clamp_min(1e-12),
+            "orthogonality": (overlap / overlap.norm() - ideal).norm(),
+        }
         return {name: self.pooling_weight * loss for name, loss in losses.items()}

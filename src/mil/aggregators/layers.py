@@ -27,14 +27,18 @@ class Dropout(nn.Module):
             return x
         if not x.is_cpu or x.numel() < 1024:
             return F.dropout(x, self.p)
-        words = torch.empty(x.numel() * self.bits.itemsize // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
+        words = torch.empty(x.numel() * self.bits.itemsize // 8 + 1, dtype=torch.int64).random_(
+            -(2**63), None
+        )
         levels = 256**self.bits.itemsize
         keep = words.view(self.bits)[: x.numel()].view(x.shape).ge_(round(self.p * levels) - levels // 2)
         return x * keep.to(x.dtype).mul_(1 / (1 - self.p))
 
 
 def dense(inputs: int, outputs: int, dropout: float = 0.0) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(inplace=True), *[Dropout(dropout)] * (dropout != 0))
+    return nn.Sequential(
+        nn.Linear(inputs, outputs), nn.ReLU(inplace=True), *[Dropout(dropout)] * (dropout != 0)
+    )
 
 
 class GatedAttention(nn.Module):

@@ -31,7 +31,11 @@ def solve(kernel: Tensor, values: Tensor, iterations: int) -> Tensor:
     # With many landmarks these steps would hold more memory than the tiles do, so they are recomputed.
     recompute = kernel.shape[-1] >= _MANY_LANDMARKS and torch.is_grad_enabled()
     for _ in range(iterations - 1):
-        inverse = checkpoint(_refine, kernel, inverse, use_reentrant=False) if recompute else _refine(kernel, inverse)
+        inverse = (
+            checkpoint(_refine, kernel, inverse, use_reentrant=False)
+            if recompute
+            else _refine(kernel, inverse)
+        )
     return _refine(kernel, inverse, values)
 
 

@@ -36,7 +36,13 @@ class PatchGCN(Aggregator):
     """Graph convolutions over neighbouring tiles, with attention pooling of every layer's state."""
 
     def __init__(
-        self, width: int, outputs: int, hidden: int = 128, layers: int = 3, neighbours: int = 8, dropout: float = 0.25
+        self,
+        width: int,
+        outputs: int,
+        hidden: int = 128,
+        layers: int = 3,
+        neighbours: int = 8,
+        dropout: float = 0.25,
     ) -> None:
         super().__init__()
         self.derivation = SpatialGraph(neighbours)

@@ -24,6 +24,7 @@ class Cohort:
     slides: pd.DataFrame
     synthetic: bool = False
     notes: tuple[str, ...] = ()
+    dropped: tuple[tuple[str, str], ...] = ()  # slide id and reason
 
     def __len__(self) -> int:
         return len(self.slides)
@@ -44,7 +45,8 @@ class Cohort:
             return self
         ids = self.slides.slide_id[dropped]
         note = f"Dropped {count(len(ids), 'slide')} {reason}: {listing(ids, 5)}."
-        return self.with_slides(self.slides[~dropped]).noted(note)
+        kept = self.with_slides(self.slides[~dropped]).noted(note)
+        return replace(kept, dropped=(*self.dropped, *((slide, reason) for slide in ids)))
 
     def linked(self, contents: Sequence[str]) -> "Cohort":
         """Make one group of patients whose slides have identical `contents`, so that no copy leaks."""

@@ -37,7 +37,9 @@ class Source:
     def __post_init__(self) -> None:
         for key, example in (("where", "{organ:lung}"), ("classes", "{MSI-H:MSI}")):
             if not isinstance(getattr(self, key), Mapping | None):
-                raise InputError(f"Expected something like 'dataset.{key}={example}', found {getattr(self, key)!r}.")
+                raise InputError(
+                    f"Expected something like 'dataset.{key}={example}', found {getattr(self, key)!r}."
+                )
 
     def default_name(self, targets: Sequence[str], stem: str | None = None) -> str:
         """The table's name, the filter's values and an unusual label, but never an id."""
@@ -71,7 +73,9 @@ class Source:
             cohort = cohort.without(cohort.slides[target].isna(), f"with no {self._title(target)}")
         if not len(cohort):
             titles = listing(repr(self._title(target)) for target in targets)
-            raise InputError(f"{self.table} has no rows with a value in {titles}. Fill it in or name another column.")
+            raise InputError(
+                f"{self.table} has no rows with a value in {titles}. Fill it in or name another column."
+            )
         return cohort
 
     def _title(self, role: str) -> str:
@@ -79,7 +83,11 @@ class Source:
 
     def _rows(self, targets: Sequence[str]) -> tuple[pd.DataFrame, tuple[str, ...]]:
         """One row per table row (after the join), with a column per role and per filter."""
-        roles = [role for role in ("slide", "patient", *targets, "organ", "site") if getattr(self, role) is not None]
+        roles = [
+            role
+            for role in ("slide", "patient", *targets, "organ", "site")
+            if getattr(self, role) is not None
+        ]
         wanted = {_COLUMNS.get(role, role): (self._title(role), f"dataset.{role}") for role in roles}
         wanted |= {f"where:{column}": (str(column), "dataset.where") for column in self.where or {}}
         titles = [title for title, _ in wanted.values()]
@@ -92,7 +100,9 @@ class Source:
         for column, (title, setting) in wanted.items():
             optional = column in ("organ", "site") and title == getattr(Source, column)
             if column not in rows and not optional:
-                own = " If each slide is its own patient, say so with dataset.patient=null." * (column == "patient_id")
+                own = " If each slide is its own patient, say so with dataset.patient=null." * (
+                    column == "patient_id"
+                )
                 raise table.lacks(title, f"Name the right one with {setting}.{own}")
         nameless = rows.slide_id.isna()
         if nameless.any():
@@ -114,10 +124,14 @@ class Source:
         ):
             if title not in table:
                 raise table.lacks(title, f"Name the right one with {setting}.")
-        right = _columns(patients, wanted).drop(columns="slide_id", errors="ignore").dropna(subset="patient_id")
+        right = (
+            _columns(patients, wanted).drop(columns="slide_id", errors="ignore").dropna(subset="patient_id")
+        )
         left = _columns(slides, {column: item for column, item in wanted.items() if column not in right})
         left["patient_id"] = values.without_missing(slides[link])
-        right = right.assign(link=right.patient_id.map(values.key)).drop(columns="patient_id").drop_duplicates()
+        right = (
+            right.assign(link=right.patient_id.map(values.key)).drop(columns="patient_id").drop_duplicates()
+        )
         left["link"] = left.patient_id.map(values.key)
         if not left.link.isin(right.link).any():
             raise InputError(
@@ -137,9 +151,14 @@ class Source:
         for column in facts[1:]:
             clashes = repeated[column].nunique() > 1
             if clashes.any():
-                found = (f"{slide}: {listing(repeated[column].get_group(slide).dropna().unique())}" for slide in clashes.index[clashes])
+                found = (
+                    f"{slide}: {listing(repeated[column].get_group(slide).dropna().unique())}"
+                    for slide in clashes.index[clashes]
+                )
                 title = self._title({"patient_id": "patient"}.get(column, column))
-                raise InputError(f"{self.table}: a slide can have one {title}, but these have several. Keep the right row.{bullets(found)}")
+                raise InputError(
+                    f"{self.table}: a slide can have one {title}, but these have several. Keep the right row.{bullets(found)}"
+                )
         return rows[facts].groupby("slide_id", as_index=False).first()
 
     def _passes(self, rows: pd.DataFrame) -> pd.Series:
@@ -155,7 +174,9 @@ class Source:
                     )
             kept &= keys.isin([values.key(value) for value in _as_list(wanted)])
         if not kept.any():
-            raise InputError(f"{self.table} has no rows that pass all of dataset.where={self.where}. Loosen it.")
+            raise InputError(
+                f"{self.table} has no rows that pass all of dataset.where={self.where}. Loosen it."
+            )
         return kept
 
     def _parsed(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -185,5 +206,9 @@ def _as_list(wanted: Any) -> list[Any]:
 
 
 def _columns(table: Table, wanted: dict[str, tuple[str, str]]) -> pd.DataFrame:
-    found = {column: values.without_missing(table[title]) for column, (title, _) in wanted.items() if title in table}
+    found = {
+        column: values.without_missing(table[title])
+        for column, (title, _) in wanted.items()
+        if title in table
+    }
     return pd.DataFrame(found, index=table.cells.index)

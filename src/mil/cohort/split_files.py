@@ -26,7 +26,9 @@ class FromFile(Split):
 
     def __init__(self, path: str | Path | None) -> None:
         if path is None:
-            raise InputError("split=file needs split.path: a folder of splits_<k>.csv files, or a table of folds.")
+            raise InputError(
+                "split=file needs split.path: a folder of splits_<k>.csv files, or a table of folds."
+            )
         self.path = Path(path).expanduser()
 
     def __str__(self) -> str:
@@ -40,7 +42,11 @@ class FromFile(Split):
         """For each fold, the side of each slide id."""
         files = [self.path]
         if self.path.is_dir():
-            files = [file for file in sorted(self.path.iterdir()) if re.fullmatch(r"splits_\d+\.csv|k=all\.tsv", file.name)]
+            files = [
+                file
+                for file in sorted(self.path.iterdir())
+                if re.fullmatch(r"splits_\d+\.csv|k=all\.tsv", file.name)
+            ]
         folds: dict[int, pd.Series] = {}
         for file in files:
             folds |= _read(read_table(file, [*_SIDES, *_SLIDE_COLUMNS]))
@@ -54,11 +60,15 @@ class FromFile(Split):
     def _roles(self, slides: pd.DataFrame, fold: Fold) -> np.ndarray:
         number = min(self._folds) if fold == TUNE else int(fold)
         if number not in self._folds:
-            raise InputError(f"{self.path} has folds {listing(sorted(self._folds), 25)}, not {fold}. Change fold.")
+            raise InputError(
+                f"{self.path} has folds {listing(sorted(self._folds), 25)}, not {fold}. Change fold."
+            )
         sides = self._folds[number]
         present = set(sides)
         if fold == TUNE and not present >= {"val", "test"}:
-            raise InputError(f"fold=tune needs val slides apart from the test slides, and {self.path} has none.")
+            raise InputError(
+                f"fold=tune needs val slides apart from the test slides, and {self.path} has none."
+            )
         scored = "test" if "test" in present and fold != TUNE else "val"
         found = slides.slide_id.map(sides)
         if found.isna().all():
@@ -73,7 +83,11 @@ def _read(table: Table) -> dict[int, pd.Series]:
     slide = next((name for name in _SLIDE_COLUMNS if name in table), None)
     numbered = {title: re.fullmatch(r"(?:fold|mccv)_?(\d+)", column_key(title)) for title in table.header}
     if slide and any(numbered.values()):
-        return {int(match[1]): _sides(table, table[slide], table[title]) for title, match in numbered.items() if match}
+        return {
+            int(match[1]): _sides(table, table[slide], table[title])
+            for title, match in numbered.items()
+            if match
+        }
     if "train" not in table:
         return {}
     lists = pd.concat({side: table[side] for side in _SIDES if side in table})
@@ -82,7 +96,9 @@ def _read(table: Table) -> dict[int, pd.Series]:
         chosen = (lists.str.casefold() == "true").to_numpy()
         ids, sides = table.cells[0].loc[lists.index.get_level_values(1)].to_numpy()[chosen], sides[chosen]
     number = re.search(r"splits_(\d+)", table.path.stem)
-    return {int(number[1]) if number else 0: _sides(table, pd.Series(ids, dtype=str), pd.Series(sides, dtype=str))}
+    return {
+        int(number[1]) if number else 0: _sides(table, pd.Series(ids, dtype=str), pd.Series(sides, dtype=str))
+    }
 
 
 def _sides(table: Table, ids: pd.Series, sides: pd.Series) -> pd.Series:
@@ -95,5 +111,7 @@ def _sides(table: Table, ids: pd.Series, sides: pd.Series) -> pd.Series:
     rows = rows[~((rows.side == "val") & rows.slide.isin(rows.slide[rows.side == "test"]))]
     if rows.slide.duplicated().any():
         twice = listing(rows.slide[rows.slide.duplicated()])
-        raise InputError(f"{table.path} puts slides, and so their patients, on both sides: {twice}. List each once.")
+        raise InputError(
+            f"{table.path} puts slides, and so their patients, on both sides: {twice}. List each once."
+        )
     return rows.set_index("slide").side

@@ -100,7 +100,9 @@ class KFold(Split):
         if fold == TUNE:
             return _sides(self.partition(slides, self.seed + 2**31 - 1) == 0)
         if int(fold) >= self.folds:
-            raise InputError(f"This split has folds 0 to {self.folds - 1}, not {fold}. Change fold or split.folds.")
+            raise InputError(
+                f"This split has folds 0 to {self.folds - 1}, not {fold}. Change fold or split.folds."
+            )
         return _sides(self.partition(slides, self.seed) == fold)
 
 
@@ -114,7 +116,9 @@ class BySite(KFold):
         if "site" not in slides:
             raise InputError("split=site needs each slide's hospital. Name its column with dataset.site.")
         if (unknown := slides.slide_id[slides.site == UNKNOWN]).size:
-            raise InputError(f"split=site needs each slide's hospital, but {listing(unknown)} have none. Fill them in.")
+            raise InputError(
+                f"split=site needs each slide's hospital, but {listing(unknown)} have none. Fill them in."
+            )
         hospitals = connected(slides.site, slides.group)
         if hospitals.nunique() < self.folds:
             raise InputError(

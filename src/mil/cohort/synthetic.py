@@ -25,13 +25,18 @@ class Synthetic:
     Hospitals favour different diagnoses, and the tumour's grade sets survival and age.
     """
 
-    patients: int = 120
+    patients: int = 100
     tiles: int = 36
     width: int = 48
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, low, high in (("patients", 20, 10**5), ("tiles", 4, 10**5), ("width", 4, 4096), ("seed", 0, 2**31)):
+        for name, low, high in (
+            ("patients", 20, 10**5),
+            ("tiles", 4, 10**5),
+            ("width", 4, 4096),
+            ("seed", 0, 2**31),
+        ):
             require_number(f"dataset.generate.{name}", getattr(self, name), low, high, whole=True)
 
     def write(self, parent: Path) -> Path:
@@ -51,8 +56,12 @@ class Synthetic:
             return np.asarray(length * vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
         classes = [(organ, diagnosis) for organ, diagnoses in DIAGNOSES.items() for diagnosis in diagnoses]
-        tissues, organs, hospitals = directions(_TISSUES, 3), directions(2, 1), directions(len(HOSPITALS), 1.4)
-        tumour, grading, patterns = directions(1, 5)[0], directions(1, 2)[0], directions(len(classes), 4)
+        tissues, organs, hospitals = (
+            directions(_TISSUES, 3),
+            directions(2, 0.7),
+            directions(len(HOSPITALS), 1.4),
+        )
+        tumour, grading, patterns = directions(1, 5)[0], directions(1, 2)[0], directions(len(classes), 2.2)
         palette = rng.uniform((140, 60, 130), (235, 170, 215), (_TISSUES + 1, 3))
         rows = []
         for patient in range(self.patients):
@@ -67,11 +76,15 @@ class Synthetic:
                 name = f"synthetic-{patient:03d}-{slide + 1}"
                 self._write_slide(features / f"{name}.h5", means, palette, rng)
                 outcome = round(min(event_time, follow_up), 2), int(event_time <= follow_up)
-                rows.append((name, f"synthetic-{patient:03d}", *classes[label], HOSPITALS[site], age, *outcome))
+                rows.append(
+                    (name, f"synthetic-{patient:03d}", *classes[label], HOSPITALS[site], age, *outcome)
+                )
         columns = ["slide_id", "patient_id", "organ", "diagnosis", "site", "age", "survival_months", "event"]
         return pd.DataFrame(rows, columns=columns)
 
-    def _write_slide(self, path: Path, means: np.ndarray, palette: np.ndarray, rng: np.random.Generator) -> None:
+    def _write_slide(
+        self, path: Path, means: np.ndarray, palette: np.ndarray, rng: np.random.Generator
+    ) -> None:
         import h5py
 
         n = int(rng.integers(self.tiles * 2 // 3, self.tiles * 4 // 3 + 1))
@@ -80,7 +93,9 @@ class Synthetic:
         grid = grid[np.sort(np.argsort(np.linalg.norm(grid - side / 2, axis=1) + rng.random(len(grid)))[:n])]
         to_centres = np.linalg.norm(grid[:, None] - grid[rng.integers(n, size=_TISSUES + 1)], axis=2)
         tissue = to_centres[:, :_TISSUES].argmin(1)
-        tissue[np.argsort(to_centres[:, _TISSUES], kind="stable")[: max(1, round(n * rng.uniform(0.06, 0.25)))]] = _TISSUES
+        tissue[
+            np.argsort(to_centres[:, _TISSUES], kind="stable")[: max(1, round(n * rng.uniform(0.06, 0.25)))]
+        ] = _TISSUES
         with atomic(path, durable=False) as temporary, h5py.File(temporary, "w") as file:
             file["features"] = (means[tissue] + rng.normal(size=(n, self.width))).astype(np.float16)
             file["coords"] = grid * TILE_PX

@@ -74,11 +74,15 @@ def read_table(path: Path, expected: Sequence[str], sheet: str | int | None = No
     best = max(headers, key=lambda name: headers[name])
     rivals = [name for name in headers if headers[name][0] == headers[best][0] > 0]
     if workbook and len(rivals) > 1:
-        raise InputError(f"{path} has several sheets that fit: {listing(rivals)}. Choose with dataset.sheet=NAME.")
+        raise InputError(
+            f"{path} has several sheets that fit: {listing(rivals)}. Choose with dataset.sheet=NAME."
+        )
     try:
         return _collect(path, islice(readings[best](), -headers[best][2], None))
     except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV ({error}). Look for an unclosed quotation mark.") from error
+        raise InputError(
+            f"{path} is not valid CSV ({error}). Look for an unclosed quotation mark."
+        ) from error
 
 
 def _check_size(path: Path, size: int, limit: int) -> None:
@@ -152,11 +156,17 @@ def _sheets(path: Path, chosen: str | int | None) -> dict[str, Rows]:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             sheets = {sheet.title: sheet for sheet in openpyxl.load_workbook(file, data_only=True).worksheets}
     except (KeyError, ValueError, SyntaxError, OSError, zipfile.BadZipFile) as error:
-        raise InputError(f'{path} is not a readable .xlsx workbook. Save it again as one, or as "CSV UTF-8".') from error
+        raise InputError(
+            f'{path} is not a readable .xlsx workbook. Save it again as one, or as "CSV UTF-8".'
+        ) from error
     if chosen is not None:
-        wanted = {title: sheet for title, sheet in sheets.items() if column_key(title) == column_key(str(chosen))}
+        wanted = {
+            title: sheet for title, sheet in sheets.items() if column_key(title) == column_key(str(chosen))
+        }
         if not wanted:
-            raise InputError(f"{path} has no sheet {chosen!r}. Set dataset.sheet to one of: {listing(sheets)}.")
+            raise InputError(
+                f"{path} has no sheet {chosen!r}. Set dataset.sheet to one of: {listing(sheets)}."
+            )
         sheets = wanted
 
     def reading(sheet: Any) -> Rows:

@@ -9,17 +9,47 @@ from mil.cohort.tables import tidy
 from mil.errors import InputError, listing
 
 _MISSING = {
-    *("", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "null", "\\n", "-", "--", "---", "–", "—"),
+    *(
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "n.a",
+        "#n/a",
+        "#na",
+        "<na>",
+        "nan",
+        "null",
+        "\\n",
+        "-",
+        "--",
+        "---",
+        "–",
+        "—",
+    ),
     *("?", ".", "missing", "unknown", "not available", "not applicable", "not reported", "not evaluated"),
     *("#value!", "#ref!", "#div/0!", "#null!", "#name?", "#num!"),
 }
 _HAPPENED = {"1", "true", "yes", "y", "dead", "deceased", "died", "death", "event", "progressed", "recurred"}
 _CENSORED = {"0", "false", "no", "n", "alive", "living", "censored", "diseasefree"}
-SLIDE_SUFFIXES = (".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi")
+SLIDE_SUFFIXES = (
+    ".svs",
+    ".tif",
+    ".tiff",
+    ".ndpi",
+    ".mrxs",
+    ".scn",
+    ".vms",
+    ".vmu",
+    ".bif",
+    ".svslide",
+    ".czi",
+)
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
 _SUFFIX = re.compile(
-    "(" + "|".join(map(re.escape, (*SLIDE_SUFFIXES, ".dcm", *IMAGE_SUFFIXES, *FEATURE_SUFFIXES))) + ")+$", re.I
+    "(" + "|".join(map(re.escape, (*SLIDE_SUFFIXES, ".dcm", *IMAGE_SUFFIXES, *FEATURE_SUFFIXES))) + ")+$",
+    re.I,
 )
 
 
@@ -59,11 +89,15 @@ def numbers(column: pd.Series, where: str) -> pd.Series:
             "Save the numbers with a decimal point and no separators."
         )
     if commas.any() and text.str.contains(".", regex=False).any():
-        raise InputError(f"{where} mixes commas ({text[commas].iloc[0]!r}) with decimal points. Use one style.")
+        raise InputError(
+            f"{where} mixes commas ({text[commas].iloc[0]!r}) with decimal points. Use one style."
+        )
     parsed = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
     wrong = text[~np.isfinite(parsed)]
     if len(wrong):
-        raise InputError(f"{where}: expected numbers, found {listing(map(repr, wrong.unique()), 5)}. Correct or blank them.")
+        raise InputError(
+            f"{where}: expected numbers, found {listing(map(repr, wrong.unique()), 5)}. Correct or blank them."
+        )
     return parsed.reindex(column.index)
 
 

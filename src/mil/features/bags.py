@@ -93,13 +93,19 @@ def with_files(cohort: Cohort, folder: FeatureFolder, skip_missing: bool = False
             f"Several rows match one feature file in {folder.root}: {listing(cohort.slides.slide_id[twice])}. "
             "Keep one row per slide."
         )
-    renamed = cohort.with_slides(cohort.slides.assign(slide_id=names.fillna(cohort.slides.slide_id), missing=missing))
+    renamed = cohort.with_slides(
+        cohort.slides.assign(slide_id=names.fillna(cohort.slides.slide_id), missing=missing)
+    )
     kept = renamed.without(renamed.slides.missing, f"with no features in {folder.root.name}")
     return kept.with_slides(kept.slides.drop(columns="missing"))
 
 
 def pack(
-    names: Sequence[str], folder: FeatureFolder, store: Store, cache: ArrayCache, advance: Callable[[], None] = lambda: None
+    names: Sequence[str],
+    folder: FeatureFolder,
+    store: Store,
+    cache: ArrayCache,
+    advance: Callable[[], None] = lambda: None,
 ) -> Bags:
     """The named slides' bags. They must be alike in width and in how they were made."""
     files = [folder.file(name) for name in names]

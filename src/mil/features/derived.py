@@ -52,7 +52,10 @@ class ArrayCache:
             return None
 
     def save(self, group: str, name: str, array: np.ndarray) -> np.ndarray:
-        with atomic(self.root / group / f"{name}.npy", durable=False) as temporary, temporary.open("wb") as file:
+        with (
+            atomic(self.root / group / f"{name}.npy", durable=False) as temporary,
+            temporary.open("wb") as file,
+        ):
             np.save(file, array)
         return array
 

@@ -57,14 +57,22 @@ def subfolder(root: Path, name: str) -> Path:
     return next((path for prefix in _PREFIXES if (path := root / f"{prefix}{name}").is_dir()), root / name)
 
 
+def embedding_folders(root: Path) -> list[str]:
+    """The names under which `subfolder` finds slide embeddings."""
+    leaves = [leaf for leaf in _leaves(root) if leaf.folder.parent == root]
+    return [leaf.folder.name.removeprefix(_PREFIXES[-1]) for leaf in leaves if leaf.kind() == "embedding"]
+
+
 class FeatureFolder:
     """One set of features. Other sets nested in it, such as slide embeddings beside tiles, are left alone."""
 
     def __init__(self, root: Path, coords: Path | None = None) -> None:
         for folder in filter(None, (root, coords)):
             if not folder.is_dir():
-                raise InputError(f"The feature folder {folder} does not exist. Check the path, or extract features first.")
-        self.root = root
+                raise InputError(
+                    f"The feature folder {folder} does not exist. Check the path, or extract features first."
+                )
+        self.root, self.coords = root, coords
         by_kind = defaultdict(list)
         for leaf in _leaves(root):
             by_kind[leaf.kind()].append(leaf)
@@ -72,7 +80,9 @@ class FeatureFolder:
         self.embeddings = bool(own or not by_kind["tiles"])
         self._paths = self._one_set(by_kind["embedding" if self.embeddings else "tiles"])
         if not self._paths:
-            raise InputError(f"{root} holds no feature files. Expected a .h5, .pt or .npy file for each slide.")
+            raise InputError(
+                f"{root} holds no feature files. Expected a .h5, .pt or .npy file for each slide."
+            )
         self._coords = {
             name.removesuffix("_patches"): path
             for leaf in (_leaves(coords) if coords else by_kind["coords"])

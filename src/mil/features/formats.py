@@ -54,7 +54,9 @@ def _opened(path: Path) -> Iterator[tuple[Mapping[str, Any], dict[str, Any]]]:
 
             with h5py.File(path, "r", locking=False) as file:  # network disks often refuse locks
                 arrays = {name: file[name] for name in (*_FEATURE_KEYS, "coords", "colors") if name in file}
-                attributes = {name: value for part in (file, *arrays.values()) for name, value in part.attrs.items()}
+                attributes = {
+                    name: value for part in (file, *arrays.values()) for name, value in part.attrs.items()
+                }
                 yield arrays or dict.fromkeys(file), attributes
     except (OSError, ValueError, EOFError, KeyError, TypeError, RuntimeError) as error:
         cause = str(error).splitlines()[0] if str(error) else type(error).__name__
@@ -122,9 +124,13 @@ def _check_shape(path: Path, shape: tuple[int, ...]) -> tuple[int, int]:
 
 def _finite(path: Path, name: str, array: Any, shape: tuple[int, int], dtype: type) -> np.ndarray:
     if array.dtype.kind not in "fiu":
-        raise InputError(f"{path}: expected numbers in {name}, found {array.dtype}. Save it as float16 or float32.")
+        raise InputError(
+            f"{path}: expected numbers in {name}, found {array.dtype}. Save it as float16 or float32."
+        )
     if tuple(array.shape[-2:]) not in (shape, shape[1:]) or array.size != shape[0] * shape[1]:
-        raise InputError(f"{path}: expected {name} of shape {shape}, one row per tile, found {array.shape}. Extract it again.")
+        raise InputError(
+            f"{path}: expected {name} of shape {shape}, one row per tile, found {array.shape}. Extract it again."
+        )
     with np.errstate(over="ignore"):
         result: np.ndarray = np.ascontiguousarray(array[()], dtype).reshape(shape)
     if not np.isfinite(result).all():
@@ -143,12 +149,22 @@ def read_features(file: FeatureFile) -> tuple[Tiles, About]:
             raise InputError(f"{path} was written by a newer slidebench. Upgrade to read it.")
         stored = _features(arrays)
         if stored is None:
-            raise InputError(f"{path}: expected an array called 'features' or 'feats', found {listing(arrays) or 'nothing'}.")
+            raise InputError(
+                f"{path}: expected an array called 'features' or 'feats', found {listing(arrays) or 'nothing'}."
+            )
         tiles, width = _check_shape(path, tuple(stored.shape))
-        features = _finite(path, "features", stored, (tiles, width), np.float16 if stored.dtype == np.float16 else np.float32)
+        features = _finite(
+            path, "features", stored, (tiles, width), np.float16 if stored.dtype == np.float16 else np.float32
+        )
         embedding = stored.ndim == 1
         coords, colors = (
-            _finite(path, name, np.asarray(arrays[name]) if isinstance(arrays[name], list) else arrays[name], (tiles, columns), dtype)
+            _finite(
+                path,
+                name,
+                np.asarray(arrays[name]) if isinstance(arrays[name], list) else arrays[name],
+                (tiles, columns),
+                dtype,
+            )
             if arrays.get(name) is not None and not embedding and not (tiles == 1 and len(arrays[name]) > 1)
             else None
             for name, columns, dtype in (("coords", 2, np.float64), ("colors", 3, np.float32))
@@ -163,13 +179,19 @@ def read_features(file: FeatureFile) -> tuple[Tiles, About]:
 
 def _about(embedding: bool, attributes: dict[str, Any]) -> About:
     plain = {
-        name: value.decode() if isinstance(value, bytes) else value.item() if isinstance(value, np.generic) else value
+        name: value.decode()
+        if isinstance(value, bytes)
+        else value.item()
+        if isinstance(value, np.generic)
+        else value
         for name, value in attributes.items()
         if not isinstance(value, np.ndarray)
     }
     microns = plain.get("unit") == "um"
     extent = plain.get("tile_size_um", plain.get("tile_size")) if microns else plain.get("patch_size_level0")
-    if extent is None and "patch_size" in plain and "downsample" in attributes:  # CLAM: pixels of the level read
+    if (
+        extent is None and "patch_size" in plain and "downsample" in attributes
+    ):  # CLAM: pixels of the level read
         extent = plain["patch_size"] * float(np.mean(attributes["downsample"]))
     if "target_magnification" in plain and "mpp" not in plain:  # Trident: nominal, with 20× as 0.5 µm/px
         plain |= {"mpp": 10 / float(plain["target_magnification"]), "tile_px": plain.get("patch_size")}

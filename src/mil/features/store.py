@@ -71,7 +71,9 @@ class Store:
         """Map one bag. The mapping ends with its arrays, so memory use does not grow with the cohort."""
         start = entry.offset % mmap.ALLOCATIONGRANULARITY
         with open(f"{self.root}/{entry.segment}.bin", "rb", buffering=0) as file:
-            view = mmap.mmap(file.fileno(), start + entry.size(), offset=entry.offset - start, access=mmap.ACCESS_COPY)
+            view = mmap.mmap(
+                file.fileno(), start + entry.size(), offset=entry.offset - start, access=mmap.ACCESS_COPY
+            )
         arrays = {}
         for name, dtype, columns in entry.parts():
             arrays[name] = np.ndarray((entry.tiles, columns), dtype, view, start)
@@ -104,7 +106,9 @@ class Store:
                 if entry.offset + entry.size() <= sizes.get(entry.segment, 0):
                     self._by_source[signature] = self._by_content[entry.digest] = entry
 
-    def _pack_segment(self, waiting: deque[tuple[str, FeatureFile]], problems: list[str], advance: Callable[[], None]) -> None:
+    def _pack_segment(
+        self, waiting: deque[tuple[str, FeatureFile]], problems: list[str], advance: Callable[[], None]
+    ) -> None:
         segment = uuid.uuid4().hex[:16]
         by_source, by_content = {}, dict(self._by_content)
         with atomic(self.root / f"{segment}.bin") as temporary, temporary.open("wb") as output:
@@ -124,7 +128,10 @@ class Store:
 def _append(output: BinaryIO, segment: str, file: FeatureFile, known: dict[str, Entry]) -> Entry:
     tiles, about = read_features(file)
     features = digest(xxhash.xxh3_128_hexdigest(tiles.features.data), tiles.features.shape)
-    extras = [None if part is None else xxhash.xxh3_128_hexdigest(part.data) for part in (tiles.coords, tiles.colors)]
+    extras = [
+        None if part is None else xxhash.xxh3_128_hexdigest(part.data)
+        for part in (tiles.coords, tiles.colors)
+    ]
     content = digest(features, extras)
     twin = known.get(content)
     entry = known[content] = Entry(
@@ -148,4 +155,6 @@ def _signature(file: FeatureFile) -> str:
         stats = [path.stat() for path in (file.path, file.coords) if path]
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read ({error.strerror}). Restore it.") from error
-    return digest(str(file.path.absolute()), [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in stats])
+    return digest(
+        str(file.path.absolute()), [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in stats]
+    )

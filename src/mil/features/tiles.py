@@ -20,7 +20,9 @@ class Tiles:
         return len(self.features)
 
     def take(self, rows: np.ndarray) -> "Tiles":
-        coords, colors, slide = (None if part is None else part[rows] for part in (self.coords, self.colors, self.slide))
+        coords, colors, slide = (
+            None if part is None else part[rows] for part in (self.coords, self.colors, self.slide)
+        )
         return Tiles(self.features[rows], coords, colors, slide)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
 import pandas as pd
 
 from mil.cohort.cohort import Cohort
@@ -64,7 +63,3 @@ class Task(ABC):
     def notes(self, predictions: pd.DataFrame) -> dict[str, Any]:
         """Facts to record beside the scores."""
         return {}
-
-
-def defined(value: Any) -> float | None:
-    return float(value) if np.isfinite(float(value)) else None

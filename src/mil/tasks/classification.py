@@ -54,10 +54,15 @@ class Classification(Task):
     def fit(self, train: pd.DataFrame, everyone: pd.DataFrame) -> None:
         counts = train.label.value_counts()
         if len(counts) < 2:
-            raise InputError(f"The training slides are all of one class, {counts.index[0]!r}. Use another split.")
+            raise InputError(
+                f"The training slides are all of one class, {counts.index[0]!r}. Use another split."
+            )
         classes = sorted(everyone.label.unique())
         balanced = len(train) / len(counts) / counts.reindex(classes, fill_value=1)
-        self.state = {"classes": classes, "weights": balanced.tolist() if self.class_weights else [1.0] * len(classes)}
+        self.state = {
+            "classes": classes,
+            "weights": balanced.tolist() if self.class_weights else [1.0] * len(classes),
+        }
 
     @property
     def outputs(self) -> int:
@@ -70,11 +75,15 @@ class Classification(Task):
         def objective(label: int, weight: float) -> Objective:
             return Objective(lambda logits: full_precision(logits).log_softmax(0)[label] * -weight, label)
 
-        by_class = {name: objective(i, self.state["weights"][i]) for i, name in enumerate(self.state["classes"])}
+        by_class = {
+            name: objective(i, self.state["weights"][i]) for i, name in enumerate(self.state["classes"])
+        }
         return [by_class[label] for label in slides.label]
 
     def estimates(self, logits: Tensor) -> pd.DataFrame:
-        return pd.DataFrame(logits.softmax(1).numpy(), columns=[f"p_{name}" for name in self.state["classes"]])
+        return pd.DataFrame(
+            logits.softmax(1).numpy(), columns=[f"p_{name}" for name in self.state["classes"]]
+        )
 
     def predictions(self, slides: pd.DataFrame, estimates: pd.DataFrame) -> pd.DataFrame:
         predicted = estimates.idxmax(axis=1).str.removeprefix("p_").rename("predicted")
@@ -118,7 +127,11 @@ def _auroc(probabilities: Tensor, labels: Tensor) -> float | None:
         return None
     if probabilities.shape[1] == 2:
         present = [1]
-    return float(np.mean([binary_auroc(probabilities[:, c].clamp(0, 1), labels == c, validate_args=False) for c in present]))
+    return float(
+        np.mean(
+            [binary_auroc(probabilities[:, c].clamp(0, 1), labels == c, validate_args=False) for c in present]
+        )
+    )
 
 
 def _scores(predictions: pd.DataFrame) -> Scores:

@@ -36,7 +36,13 @@ class _PeakMemory(TorchDispatchMode):
 
 
 def step_costs(
-    model: Aggregator, task: Task, slides: pd.DataFrame, bags: Bags, device: torch.device, precision: str, most: int | None
+    model: Aggregator,
+    task: Task,
+    slides: pd.DataFrame,
+    bags: Bags,
+    device: torch.device,
+    precision: str,
+    most: int | None,
 ) -> list[dict[str, float]]:
     """Time and peak memory of a forward and backward pass on the cohort's own bags, small to large."""
     model = copy.deepcopy(model).to(device).train()
@@ -56,5 +62,7 @@ def step_costs(
             loss.item()  # waits for the device
             seconds.append(time.perf_counter() - started)
         tiles = min(feed.bags.entries[index].tiles, most or np.inf)
-        costs.append({"tiles": int(tiles), "ms": round(min(seconds) * 1e3, 3), "mb": round(memory.peak / 1e6, 3)})
+        costs.append(
+            {"tiles": int(tiles), "ms": round(min(seconds) * 1e3, 3), "mb": round(memory.peak / 1e6, 3)}
+        )
     return costs

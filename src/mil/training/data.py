@@ -23,12 +23,12 @@ def bag_numbers(slides: pd.DataFrame, bags: str, targets: tuple[str, ...]) -> np
 class Feed:
     """The bags of some slides, made ready for one model. `numbers` says which bag each slide is in."""
 
-    def __init__(self, bags: Bags, numbers: np.ndarray, model: Aggregator) -> None:
+    def __init__(self, bags: Bags, numbers: np.ndarray, model: Aggregator, keep: bool = True) -> None:
         self.bags, self.numbers, self.model = bags, numbers, model
         self.members = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
         # Opening a small bag costs as much as a small model's step, so the first ones stay in memory.
         self._kept: dict[int, tuple[Tiles, np.ndarray | None]] = {}
-        self._room = _KEEP_BYTES
+        self._room = _KEEP_BYTES * keep
 
     def __len__(self) -> int:
         return len(self.members)
@@ -41,11 +41,11 @@ class Feed:
             return Bag(*self._kept[index], device)
         tiles, derivation = self._tiles(index), self.model.derivation
         derived = self.bags.cache.derive(derivation, tiles) if derivation else None
-        tiles = tiles if self.model.reads_tiles else _NO_TILES
-        size = tiles.features.nbytes + (0 if derived is None else derived.nbytes)
+        needed = tiles if self.model.reads_tiles else _NO_TILES
+        size = needed.features.nbytes + (0 if derived is None else derived.nbytes)
         if size < min(self._room, 2**20):
             self._room -= size
-            self._kept[index] = tiles.take(np.arange(len(tiles))), derived
+            self._kept[index] = needed.take(np.arange(len(needed))), derived
         return Bag(tiles, derived, device)
 
     def capped(self, index: int, device: torch.device, most: int | None, rng: np.random.Generator) -> Bag:

@@ -17,7 +17,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from mil.aggregators.base import Aggregator
 from mil.features.bags import Bags
 from mil.files import atomic
-from mil.precision import choose_precision, keep_kernels
+from mil.precision import choose_precision
 from mil.tasks.base import Task
 from mil.training.data import Feed, bag_numbers
 from mil.training.module import MILModule
@@ -38,10 +38,14 @@ class Fitted:
 class _Keeper(Callback):
     """Reports each epoch, and saves the training state between epochs when enough work would be lost."""
 
-    def __init__(self, module: MILModule, path: Path | None, every: float, report: Callable[[History, float], None]) -> None:
+    def __init__(
+        self, module: MILModule, path: Path | None, every: float, report: Callable[[History, float], None]
+    ) -> None:
         self.module, self.path, self.every, self.report = module, path, every, report
         self.started = self.saved = time.perf_counter()
-        self.resumed = torch.load(path, map_location="cpu", weights_only=True) if path and path.exists() else None
+        self.resumed = (
+            torch.load(path, map_location="cpu", weights_only=True) if path and path.exists() else None
+        )
         if self.resumed:
             module.model.load_state_dict(self.resumed["model"])
             module.history = self.resumed["history"]
@@ -97,9 +101,8 @@ def fit(
         return chosen, Feed(bags.take(rows), bag_numbers(chosen, recipe.bags, task.columns), model)
 
     module = MILModule(model, task, recipe, side(train), side(test))
-    tiles = np.minimum(bags.sizes(), recipe.max_tiles or np.inf).mean()
-    precision = choose_precision(recipe.precision, device, model.work(tiles))
-    keep_kernels(len(np.unique(bags.sizes())))
+    tiles = np.minimum(bags.sizes(), recipe.max_tiles or np.inf)
+    precision = choose_precision(recipe.precision, device, model.work(tiles.mean()), len(np.unique(tiles)))
     keeper = _Keeper(module, checkpoint, checkpoint_seconds, report)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     with warnings.catch_warnings():
@@ -117,4 +120,6 @@ def fit(
             enable_model_summary=False,
         ).fit(module)
     report(module.history, keeper.seconds())
-    return Fitted(model.cpu().eval(), module.predictions, pd.DataFrame(module.history), precision, keeper.seconds())
+    return Fitted(
+        model.cpu().eval(), module.predictions, pd.DataFrame(module.history), precision, keeper.seconds()
+    )

@@ -21,7 +21,12 @@ class MILModule(LightningModule):
     """One bag a step. The held-out slides are scored after each epoch, and never influence training."""
 
     def __init__(
-        self, model: Aggregator, task: Task, recipe: Recipe, train: tuple[pd.DataFrame, Feed], test: tuple[pd.DataFrame, Feed]
+        self,
+        model: Aggregator,
+        task: Task,
+        recipe: Recipe,
+        train: tuple[pd.DataFrame, Feed],
+        test: tuple[pd.DataFrame, Feed],
     ) -> None:
         super().__init__()
         self.model, self.task, self.recipe = model, task, recipe
@@ -45,7 +50,10 @@ class MILModule(LightningModule):
         rng = np.random.default_rng([self.recipe.seed, len(self.history)])
         torch.manual_seed(int(rng.integers(2**63)))
         for index in rng.permutation(len(self.train_feed)).tolist():
-            yield self.train_feed.capped(index, self.device, self.recipe.max_tiles, rng), self.objectives[index]
+            yield (
+                self.train_feed.capped(index, self.device, self.recipe.max_tiles, rng),
+                self.objectives[index],
+            )
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # a bag moves its own tensors
@@ -79,13 +87,17 @@ class MILModule(LightningModule):
             )
         self.predictions = self.task.predictions(self.test_slides, self.task.estimates(logits))
         rates = {name: self._groups[0][name] for name in ("lr", "weight_decay")}
-        self.history.append({"epoch": epoch, "train_loss": loss, **rates, self.task.metric: self.task.score(self.predictions)})
+        self.history.append(
+            {"epoch": epoch, "train_loss": loss, **rates, self.task.metric: self.task.score(self.predictions)}
+        )
 
     @torch.no_grad()
     def _held_out_logits(self) -> Tensor:
         self.model.eval()
         feed = self.test_feed
-        logits = torch.stack([self.model(feed.whole(index, self.device)).logits for index in range(len(feed))])
+        logits = torch.stack(
+            [self.model(feed.whole(index, self.device)).logits for index in range(len(feed))]
+        )
         self.model.train()
         return logits.cpu().double()[feed.numbers]
 

@@ -51,4 +51,6 @@ class Recipe:
             require_number("trainer.max_tiles", self.max_tiles, 1, whole=True)
         for key, allowed in (("precision", PRECISIONS), ("bags", ("slide", "patient"))):
             if getattr(self, key) not in allowed:
-                raise InputError(f"trainer.{key} must be one of {', '.join(allowed)}, not {getattr(self, key)!r}.")
+                raise InputError(
+                    f"trainer.{key} must be one of {', '.join(allowed)}, not {getattr(self, key)!r}."
+                )

@@ -56,14 +56,18 @@ class CrossSite(Coded):
             plain = Euclidean(moments[:, 1:])
             return lambda queries: plain(np.asarray(queries)[:, 1:])
         tiles, centre, spread = moments[train, 0], moments[train, 1:].mean(0), moments[train, 1:].std(0)
-        scale = np.repeat(np.float32([1, _SPREAD_WEIGHT]), len(centre) // 2) / np.where(spread > 1e-6 * spread.max(), spread, np.inf)
+        scale = np.repeat(np.float32([1, _SPREAD_WEIGHT]), len(centre) // 2) / np.where(
+            spread > 1e-6 * spread.max(), spread, np.inf
+        )
 
         def standardised(rows: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
             return np.asarray((np.asarray(rows)[:, 1:] - centre) * scale)
 
         hospitals = numbered(slides.site)[train] if "site" in slides else None
         weights = tiles / (tiles + _TILES_FOR_HALF_WEIGHT)
-        slopes, offsets = self._discriminant(standardised(moments[train]), labels[train], labels.max() + 1, weights, hospitals)
+        slopes, offsets = self._discriminant(
+            standardised(moments[train]), labels[train], labels.max() + 1, weights, hospitals
+        )
 
         def distances(queries: Sequence[np.ndarray]) -> np.ndarray:
             x = standardised(queries)
@@ -75,7 +79,12 @@ class CrossSite(Coded):
         return distances
 
     def _discriminant(
-        self, x: np.ndarray, labels: np.ndarray, classes: int, weights: np.ndarray, hospitals: np.ndarray | None
+        self,
+        x: np.ndarray,
+        labels: np.ndarray,
+        classes: int,
+        weights: np.ndarray,
+        hospitals: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray]:
         from scipy.linalg import solve
 

@@ -43,13 +43,22 @@ class Fusion(Method):
         return np.vstack([equal, (equal + alone) / 2, alone]).astype(np.float32)
 
     def identity(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Any:
-        return [repr(self), [part.method.identity(part.corpus, rows, exclusion) for part in self.parts(corpus)]]
+        return [
+            repr(self),
+            [part.method.identity(part.corpus, rows, exclusion) for part in self.parts(corpus)],
+        ]
 
     def measure(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Distances:
         slides = corpus.slides.iloc[rows]
-        groups, labels, hospitals = numbered(slides.group), numbered(slides.label), exclusion.hospitals[:1, rows]
+        groups, labels, hospitals = (
+            numbered(slides.group),
+            numbered(slides.label),
+            exclusion.hospitals[:1, rows],
+        )
         everyone = np.arange(len(rows))
-        members = np.stack([part.method.measure(part.corpus, rows, exclusion)(everyone) for part in self.parts(corpus)])
+        members = np.stack(
+            [part.method.measure(part.corpus, rows, exclusion)(everyone) for part in self.parts(corpus)]
+        )
         folds = exclusion.folds(slides, self.max_folds)
         candidates = self.candidates(len(members))
 
@@ -61,11 +70,15 @@ class Fusion(Method):
             for weights in candidates:
                 mixed = np.tensordot(weights, scaled, 1)
                 found, _ = nearest(mixed.__getitem__, groups[train], hospitals[:, train], max(KS))
-                scores.append(np.mean([macro_f1(labels[train], vote(labels[train], found[0, :, :k])) for k in KS]))
+                scores.append(
+                    np.mean([macro_f1(labels[train], vote(labels[train], found[0, :, :k])) for k in KS])
+                )
             return np.asarray(candidates[np.argmax(scores)])
 
         def measure(fold: int, queries: np.ndarray) -> np.ndarray:
-            return np.tensordot(weights[fold], z_scored(members[:, queries], groups[queries, None] != groups), 1)
+            return np.tensordot(
+                weights[fold], z_scored(members[:, queries], groups[queries, None] != groups), 1
+            )
 
         weights = {fold: chosen(np.flatnonzero(folds != fold)) for fold in np.unique(folds)}
         return by_fold(folds, measure)
@@ -74,7 +87,9 @@ class Fusion(Method):
         return sum(part.method.bytes_per_slide(part.corpus) for part in self.parts(corpus))
 
     def notes(self, corpus: Corpus) -> list[str]:
-        return [f"It draws on {listing((part.name for part in self.parts(corpus)), 20)}; their time is not in its cost."]
+        return [
+            f"It draws on {listing((part.name for part in self.parts(corpus)), 20)}; their time is not in its cost."
+        ]
 
 
 @dataclass(frozen=True)

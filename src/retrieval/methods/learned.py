@@ -52,7 +52,10 @@ class Learned(Method):
         return list(corpus.memo[exclusion.name])
 
     def identity(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Any:
-        return [super().identity(corpus, rows, exclusion), [model.digest for model in self.models(corpus, exclusion)]]
+        return [
+            super().identity(corpus, rows, exclusion),
+            [model.digest for model in self.models(corpus, exclusion)],
+        ]
 
     def measure(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Distances:
         models = self.models(corpus, exclusion)
@@ -70,4 +73,6 @@ class Learned(Method):
 
     def notes(self, corpus: Corpus) -> list[str]:
         seconds = sum(model.seconds for model in corpus.memo["patient"])
-        return [f"Its {self.folds} {self.aggregator} models took {seconds:,.0f} s to train, which its cost leaves out."]
+        return [
+            f"Its {self.folds} {self.aggregator} models took {seconds:,.0f} s to train, which its cost leaves out."
+        ]

@@ -59,9 +59,16 @@ def _median(values: np.ndarray, size: int, tally: np.ndarray) -> float:
 
 @numba.njit(nogil=True, cache=True)
 def _pairs(
-    queries: tuple[np.ndarray, ...], gallery: tuple[np.ndarray, ...], rows: np.ndarray, columns: np.ndarray, out: np.ndarray
+    queries: tuple[np.ndarray, ...],
+    gallery: tuple[np.ndarray, ...],
+    rows: np.ndarray,
+    columns: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    (query_blocks, query_starts, query_sizes), (gallery_blocks, gallery_starts, gallery_sizes) = queries, gallery
+    (query_blocks, query_starts, query_sizes), (gallery_blocks, gallery_starts, gallery_sizes) = (
+        queries,
+        gallery,
+    )
     units, stride = query_blocks.shape[1], query_blocks.strides[0]
     by_query = np.empty(query_sizes.max() + LANES, _COUNT)
     by_gallery = np.empty(gallery_sizes.max() + LANES, _COUNT)
@@ -91,7 +98,9 @@ def distances(queries: Packed, gallery: Packed, threads: int | None = None) -> n
         raise ValueError("barcodes of different lengths cannot be compared")
     out = np.zeros((2, len(queries.sizes), len(gallery.sizes)), np.float32)
     same = queries is gallery
-    rows, columns = np.triu_indices(len(queries.sizes), 1) if same else np.indices(out.shape[1:]).reshape(2, -1)
+    rows, columns = (
+        np.triu_indices(len(queries.sizes), 1) if same else np.indices(out.shape[1:]).reshape(2, -1)
+    )
     threads = threads or cores()
     shares = np.array_split(np.arange(len(rows)), 16 * threads)
     sides = [(side.blocks, side.starts, side.sizes) for side in (queries, gallery)]

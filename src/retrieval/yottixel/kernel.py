@@ -25,7 +25,9 @@ class _Code:
 
     def call(self, name: str, result: Any, *values: Any) -> Any:
         kind = ir.FunctionType(result, [value.type for value in values])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}"), values)
+        return self.builder.call(
+            cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}"), values
+        )
 
     def at(self, address: Any, kind: Any, index: Any, times: int = 1, plus: int = 0) -> Any:
         index = self.builder.add(self.builder.mul(index, _I64(times)), _I64(plus))
@@ -81,7 +83,9 @@ class Lookup:
     def counts(self, code: _Code, queries: Any, block: Any, units: Any) -> list[Any]:
         builder, half, wide = code.builder, ir.VectorType(_I8, 32), ir.VectorType(_I16, self.lanes)
         rows = [half([(mine ^ theirs).bit_count() for theirs in range(16)] * 2) for mine in range(16)]
-        tables = builder.ptrtoint(cgutils.global_constant(builder, "nibbles", ir.ArrayType(half, 16)(rows)), _I64)
+        tables = builder.ptrtoint(
+            cgutils.global_constant(builder, "nibbles", ir.ArrayType(half, 16)(rows)), _I64
+        )
         totals = code.totals(wide, self.queries)
         with cgutils.for_range_slice(builder, _I64(0), units, _I64(self._RUN)) as (start, _):
             sums = [code.totals(half, 2) for _ in totals]
@@ -94,7 +98,10 @@ class Lookup:
                     for total, nibbles in zip(pair, theirs):
                         code.add(total, code.call("x86.avx2.pshuf.b", half, table, nibbles))
             for total, (low, high) in zip(totals, sums):
-                code.add(total, builder.zext(code.pick(builder.load(low), builder.load(high), list(range(64))), wide))
+                code.add(
+                    total,
+                    builder.zext(code.pick(builder.load(low), builder.load(high), list(range(64))), wide),
+                )
         return totals
 
 
@@ -104,7 +111,16 @@ KERNEL = Lookup() if "+avx2" in _features and "+avx512vpopcntdq" not in _feature
 
 
 @intrinsic
-def scan(typing: Any, queries: Any, gallery: Any, blocks: Any, units: Any, stride: Any, by_query: Any, by_gallery: Any) -> Any:
+def scan(
+    typing: Any,
+    queries: Any,
+    gallery: Any,
+    blocks: Any,
+    units: Any,
+    stride: Any,
+    by_query: Any,
+    by_gallery: Any,
+) -> Any:
     """`KERNEL.queries` barcodes against `blocks` blocks, `stride` bytes apart. Arrays are given by address.
 
     Writes each query's least distance to `by_query`, and lowers `by_gallery` to each gallery barcode's.
@@ -114,12 +130,18 @@ def scan(typing: Any, queries: Any, gallery: Any, blocks: Any, units: Any, strid
         queries, gallery, blocks, units, stride, by_query, by_gallery = arguments
         code, count = _Code(builder), ir.IntType(8 * np.dtype(KERNEL.count).itemsize)
         vector, name = ir.VectorType(count, KERNEL.lanes), f"v{KERNEL.lanes}i{count.width}"
-        nearest = [cgutils.alloca_once_value(builder, vector([FAR] * KERNEL.lanes)) for _ in range(KERNEL.queries)]
+        nearest = [
+            cgutils.alloca_once_value(builder, vector([FAR] * KERNEL.lanes)) for _ in range(KERNEL.queries)
+        ]
         with cgutils.for_range(builder, blocks) as block:
-            totals = KERNEL.counts(code, queries, builder.add(gallery, builder.mul(block.index, stride)), units)
+            totals = KERNEL.counts(
+                code, queries, builder.add(gallery, builder.mul(block.index, stride)), units
+            )
             column = code.load(code.at(by_gallery, vector, block.index))
             for total, best in zip(totals, nearest):
-                builder.store(code.call(f"umin.{name}", vector, builder.load(best), builder.load(total)), best)
+                builder.store(
+                    code.call(f"umin.{name}", vector, builder.load(best), builder.load(total)), best
+                )
                 column = code.call(f"umin.{name}", vector, column, builder.load(total))
             builder.store(column, code.at(by_gallery, vector, block.index), align=1)
         for query, best in enumerate(nearest):

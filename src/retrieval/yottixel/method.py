@@ -40,7 +40,9 @@ class Yottixel(Coded):
     def _words(self, corpus: Corpus, rows: np.ndarray) -> tuple[np.ndarray, int]:
         """About how many barcodes each slide has, and their length."""
         tiles = corpus.bags.sizes()[rows]
-        return np.maximum(tiles * self.percent / 100, np.minimum(tiles, COLOUR_GROUPS)), -(-corpus.bags.width // 64)
+        return np.maximum(tiles * self.percent / 100, np.minimum(tiles, COLOUR_GROUPS)), -(
+            -corpus.bags.width // 64
+        )
 
     def seconds(self, corpus: Corpus) -> float:
         sizes = (self._words(corpus, rows) for rows in corpus.organs.values())
@@ -48,10 +50,16 @@ class Yottixel(Coded):
 
     def notes(self, corpus: Corpus) -> list[str]:
         lacking = {
-            "colours, so their mosaics group tiles by features": sum(not e.has_colors for e in corpus.bags.entries),
-            "coordinates, so their mosaics spread tiles by features": sum(not e.has_coords for e in corpus.bags.entries),
+            "colours, so their mosaics group tiles by features": sum(
+                not e.has_colors for e in corpus.bags.entries
+            ),
+            "coordinates, so their mosaics spread tiles by features": sum(
+                not e.has_coords for e in corpus.bags.entries
+            ),
         }
-        return [f"{n:,} feature files have no {what}." for what, n in lacking.items() if n and self.percent < 100]
+        return [
+            f"{n:,} feature files have no {what}." for what, n in lacking.items() if n and self.percent < 100
+        ]
 
     def measure(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Distances:
         barcodes, words = self._words(corpus, rows)

@@ -38,7 +38,9 @@ def result_settings(config: Config) -> Config:
 def expand(loader: ConfigLoader, arguments: list[str]) -> Iterator[Setting]:
     overrides = OverridesParser.create(config_loader=loader).parse_overrides(arguments)
     axes = {
-        override.key_or_group: list(override.sweep_iterator()) if override.is_discrete_sweep() else [override.value()]
+        override.key_or_group: list(override.sweep_iterator())
+        if override.is_discrete_sweep()
+        else [override.value()]
         for override in overrides
         if override.key_or_group in ("fold", "seed")
     }
@@ -53,6 +55,8 @@ def expand(loader: ConfigLoader, arguments: list[str]) -> Iterator[Setting]:
         config["encoder"].setdefault("name", picked["encoder"])
         choices = tuple(f"{group}={picked[group]}" for group in ("aggregator", "task", "split"))
         if choices not in defaults:
-            defaults[choices] = result_settings(plain(loader.load_configuration("train", list(choices), RunMode.RUN)))
+            defaults[choices] = result_settings(
+                plain(loader.load_configuration("train", list(choices), RunMode.RUN))
+            )
         folds, seeds = (axes.get(axis, [config[axis]]) for axis in ("fold", "seed"))
         yield Setting(list(combination), config, defaults[choices], folds, seeds)

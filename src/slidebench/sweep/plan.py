@@ -37,13 +37,23 @@ class Plan:
 
     def save(self, folder: Path, **machine: Any) -> Path:
         slides, entries = self.data.cohort.slides, self.data.bags.entries
-        data = folder / f"data-{self.labels['data_digest']}-{digest(sorted({e.segment for e in entries}))}.json"
+        data = (
+            folder / f"data-{self.labels['data_digest']}-{digest(sorted({e.segment for e in entries}))}.json"
+        )
         if not data.exists():
-            write_json(data, {"slides": slides.to_dict("list"), "entries": [entry.to_json() for entry in entries]})
+            write_json(
+                data, {"slides": slides.to_dict("list"), "entries": [entry.to_json() for entry in entries]}
+            )
         for name, letters in self.roles.items():
             if not (folder / f"split-{name}.json").exists():
                 write_json(folder / f"split-{name}.json", letters)
-        content = {"config": self.config, "labels": self.labels, "splits": self.splits, "data": data.name, **machine}
+        content = {
+            "config": self.config,
+            "labels": self.labels,
+            "splits": self.splits,
+            "data": data.name,
+            **machine,
+        }
         file = folder / f"plan-{digest(repr(content))}.json"
         write_json(file, content, durable=False)
         return file
@@ -60,7 +70,9 @@ def recipe(config: Config, seed: int) -> Recipe:
         trainer = {key: value for key, value in config["trainer"].items() if key not in SPEED_KEYS}
         return Recipe(**trainer, schedule=Schedule(**config["optimizer"]), seed=seed)
     except TypeError as error:
-        raise InputError(f"Unknown trainer or optimizer setting: {error}. `slidebench train --help` lists them.") from error
+        raise InputError(
+            f"Unknown trainer or optimizer setting: {error}. `slidebench train --help` lists them."
+        ) from error
 
 
 class Planner:
@@ -83,7 +95,11 @@ class Planner:
         task, split = build(config["task"], Task), build(config["split"], Split)  # type: ignore[type-abstract]
         data, labels = self._load(config, task)
         scheme = digest(split.identity())
-        labels = labels | {"aggregator": str(config["aggregator"]["name"]), "split": config["split"]["name"], "scheme_digest": scheme}
+        labels = labels | {
+            "aggregator": str(config["aggregator"]["name"]),
+            "split": config["split"]["name"],
+            "scheme_digest": scheme,
+        }
         candidates = self._apply_tuning(config, setting, labels) if config["tuned"] else 0
         changes = _changes(config, setting)
         words = ["tuned"] * bool(candidates) + [f"{key}={value}" for key, value in changes.items()]
@@ -97,7 +113,9 @@ class Planner:
         }
         letters = {str(fold): self._letters(data, labels, task, split, fold) for fold in setting.folds}
         splits = {fold: digest(labels["patients_digest"], text) for fold, text in letters.items()}
-        return Plan(setting, config, data, labels, splits, {splits[fold]: text for fold, text in letters.items()})
+        return Plan(
+            setting, config, data, labels, splits, {splits[fold]: text for fold, text in letters.items()}
+        )
 
     def _load(self, config: Config, task: Task) -> tuple[Data, Config]:
         key = digest(repr(config["dataset"]), config["encoder"]["name"], config["task"])
@@ -114,6 +132,7 @@ class Planner:
                 "metric": task.metric,
                 "chance": task.chance,
                 "synthetic": cohort.synthetic,
+                "numeric_label": "label" in cohort.slides and cohort.slides.label.dtype == float,
                 "tcga": cohort.from_tcga,
                 "cohort_digest": listed.digest(task.columns),
                 "patients_digest": cohort.digest(()),

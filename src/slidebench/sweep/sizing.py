@@ -9,7 +9,7 @@ from mil.hardware import cores, free_memory
 from slidebench.sweep.plan import Plan
 
 _JOBS_PER_GPU = 4  # one bag a step leaves most of a GPU idle
-_PROCESS_BYTES = 2**30
+_PROCESS_BYTES = 2**31
 _ACTIVATION_BYTES = 24_000  # per tile, beside its features: above what any aggregator here keeps
 _TILES_PER_THREAD = 250  # with fewer, a second thread gains next to nothing
 
@@ -21,7 +21,9 @@ class Machine:
 
 
 def _job_bytes(plan: Plan) -> int:
-    return int(plan.data.bags.sizes().max()) * (_ACTIVATION_BYTES + 16 * plan.data.bags.width) + _PROCESS_BYTES
+    return (
+        int(plan.data.bags.sizes().max()) * (_ACTIVATION_BYTES + 16 * plan.data.bags.width) + _PROCESS_BYTES
+    )
 
 
 def size(plans: list[Plan]) -> Machine:

@@ -42,9 +42,16 @@ def sweep(context: HydraContext, master: DictConfig, grids: list[list[str]]) -> 
     """Train every run of these grids of overrides that is not finished, and return them all in order."""
     output_dir = path(master.output_dir, "output_dir", "multirun")
     planner = Planner(output_dir)
-    plans = [planner.plan(setting) for overrides in grids for setting in grid.expand(context.config_loader, overrides)]
+    plans = [
+        planner.plan(setting)
+        for overrides in grids
+        for setting in grid.expand(context.config_loader, overrides)
+    ]
     # A run is known by its digest, so that a cohort that was moved or renamed is not trained again.
-    known = {folder.name: folder for folder, _ in sorted(runs.folders(output_dir / "runs"), key=lambda found: found[1])}
+    known = {
+        folder.name: folder
+        for folder, _ in sorted(runs.folders(output_dir / "runs"), key=lambda found: found[1])
+    }
     jobs = []
     for number, plan in enumerate(plans):
         for fold, seed in itertools.product(plan.setting.folds, plan.setting.seeds):
@@ -71,7 +78,9 @@ def _prepare(plan: Plan) -> bool:
     if model.needs_coords and len(lacking):
         problem = f"{name} needs tile coordinates, which {count(len(lacking), 'slide')} of {plan.labels['dataset']} lack"
         if not plan.config["skip_unsuitable"]:
-            raise InputError(f"{problem}: {listing(lacking, 3)}. Give their folder as dataset.coords, or leave {name} out.")
+            raise InputError(
+                f"{problem}: {listing(lacking, 3)}. Give their folder as dataset.coords, or leave {name} out."
+            )
         say(f"Skipped: {problem}.")
         return False
     if model.derivation:
@@ -80,7 +89,14 @@ def _prepare(plan: Plan) -> bool:
     return True
 
 
-def _launch(context: HydraContext, master: DictConfig, plans: list[Plan], pending: list[Job], total: int, output_dir: Path) -> None:
+def _launch(
+    context: HydraContext,
+    master: DictConfig,
+    plans: list[Plan],
+    pending: list[Job],
+    total: int,
+    output_dir: Path,
+) -> None:
     machine = sizing.size(plans)
     pool = master.hydra.launcher
     # Sized by the whole sweep and not by what is left of it, so that a repeated command has the same threads.
@@ -96,14 +112,20 @@ def _launch(context: HydraContext, master: DictConfig, plans: list[Plan], pendin
         for number in {job.plan for job in pending}
     }
     for job in pending:
+        job.folder.mkdir(parents=True, exist_ok=True)  # so that an unfinished sweep can be seen
         for stale in (runs.FAILURE, runs.PROGRESS):
             (job.folder / stale).unlink(missing_ok=True)
     if "n_jobs" in pool:
         # Even one job at a time gets a worker, so that a job killed for memory does not end the sweep.
         pool.n_jobs = 1 if len(pending) == 1 else max(min(at_once, len(pending)), 2)
         pool.pre_dispatch = str(at_once)
-    launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=run_job, config=master)
-    progress = Progress({job.folder: (files[job.plan], plans[job.plan].config["trainer"]["max_epochs"]) for job in pending}, at_once)
+    launcher = Plugins.instance().instantiate_launcher(
+        hydra_context=context, task_function=run_job, config=master
+    )
+    progress = Progress(
+        {job.folder: (files[job.plan], plans[job.plan].config["trainer"]["max_epochs"]) for job in pending},
+        at_once,
+    )
 
     def overrides(job: Job) -> list[str]:
         own = {"fold": job.fold, "seed": job.seed, "plan": quoted(files[job.plan]), "run": quoted(job.folder)}
@@ -129,7 +151,10 @@ def _launch(context: HydraContext, master: DictConfig, plans: list[Plan], pendin
         progress.fail(folder, unrecorded.get(folder) or "The job ended without a result.")
     tracking.say_how_to_sync(logger, output_dir)
     if progress.failures:
-        causes = (f"{count(number, 'run')}: {cause}" for cause, number in Counter(progress.failures.values()).items())
+        causes = (
+            f"{count(number, 'run')}: {cause}"
+            for cause, number in Counter(progress.failures.values()).items()
+        )
         raise InputError(
             f"{len(progress.failures):,} of {count(total, 'run')} failed; the rest are finished. "
             f"Repeat the command to try again. Details are in each run's {runs.FAILURE}.{bullets(causes)}"
@@ -138,7 +163,9 @@ def _launch(context: HydraContext, master: DictConfig, plans: list[Plan], pendin
 
 def _after_a_death(batch: list[Job]) -> list[list[Job]]:
     """A dead worker takes the pool with it. Each job that was running gets one more try, alone."""
-    left = [job for job in batch if not any((job.folder / end).exists() for end in (runs.METRICS, runs.FAILURE))]
+    left = [
+        job for job in batch if not any((job.folder / end).exists() for end in (runs.METRICS, runs.FAILURE))
+    ]
     running = [job for job in left if (job.folder / runs.PROGRESS).exists()] or left[:1]
     if len(batch) == 1 and left:
         write_json(batch[0].folder / runs.FAILURE, {"cause": _KILLED})

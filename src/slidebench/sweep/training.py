@@ -27,8 +27,27 @@ from slidebench.config import Config, build
 from slidebench.sweep.plan import recipe
 from slidebench.tracking import Tracker, tracked
 
-_LIBRARIES = ("slidebench", "torch", "lightning", "torchmetrics", "torch-geometric", "numpy", "pandas", "hydra-core")
-_PUBLIC_LABELS = ("dataset", "encoder", "aggregator", "family", "task", "split", "setting", "synthetic", "purpose")
+_LIBRARIES = (
+    "slidebench",
+    "torch",
+    "lightning",
+    "torchmetrics",
+    "torch-geometric",
+    "numpy",
+    "pandas",
+    "hydra-core",
+)
+_PUBLIC_LABELS = (
+    "dataset",
+    "encoder",
+    "aggregator",
+    "family",
+    "task",
+    "split",
+    "setting",
+    "synthetic",
+    "purpose",
+)
 
 
 @functools.lru_cache(maxsize=1)
@@ -49,13 +68,17 @@ def train_run(plan: Config, plans: Path, folder: Path, fold: Fold, seed: int, sl
         name=f"{labels['aggregator']} fold {fold} seed {seed}",
         config=named | {"config": _public(config)},
     ) as tracker:
-        _train(plan | {"config": config}, plans, folder, _device(config["trainer"]["accelerator"], slot), tracker)
+        _train(
+            plan | {"config": config}, plans, folder, _device(config["trainer"]["accelerator"], slot), tracker
+        )
 
 
 def _group(labels: Config, fold: Fold) -> str:
     """Folds and seeds share a group; nothing else does."""
     usual = ("classification", "mccv", "")
-    extras = [labels[key] for key in ("task", "split", "setting") if labels[key] not in usual] + ["tune"] * (fold == "tune")
+    extras = [labels[key] for key in ("task", "split", "setting") if labels[key] not in usual] + ["tune"] * (
+        fold == "tune"
+    )
     name = "/".join([labels["dataset"], labels["encoder"], labels["aggregator"], *extras])
     return name if len(name) <= 128 else f"{name[:111]}~{labels['setting_digest']}"
 
@@ -67,7 +90,10 @@ def _public(config: Config) -> Config:
         "dataset": {key: value for key, value in config["dataset"].items() if key in columns},
         "encoder": {"name": config["encoder"]["name"]},
         "split": {key: value for key, value in config["split"].items() if key != "path"},
-        **{key: config[key] for key in ("aggregator", "task", "optimizer", "trainer", "fold", "seed", "tuned")},
+        **{
+            key: config[key]
+            for key in ("aggregator", "task", "optimizer", "trainer", "fold", "seed", "tuned")
+        },
     }
 
 
@@ -100,7 +126,9 @@ def _train(plan: Config, plans: Path, folder: Path, device: torch.device, tracke
     resume = folder / "resume.ckpt"
     model = functools.partial(build, config["aggregator"], Aggregator)
     every = config["trainer"]["checkpoint_seconds"]
-    fitted = fit(model, task, recipe(config, config["seed"]), slides, bags, roles, device, resume, every, report)
+    fitted = fit(
+        model, task, recipe(config, config["seed"]), slides, bags, roles, device, resume, every, report
+    )
     results = {
         "parameters": sum(parameter.numel() for parameter in fitted.model.parameters()),
         "precision": fitted.precision,
@@ -125,19 +153,36 @@ def _train(plan: Config, plans: Path, folder: Path, device: torch.device, tracke
     write_csv(folder / "predictions.csv", fitted.predictions)
     write_csv(folder / "history.csv", fitted.history)
     sizes, slide_counts = np.unique(bags.sizes(), return_counts=True)
-    steps = step_costs(fitted.model, task, slides, bags, device, fitted.precision, config["trainer"]["max_tiles"])
-    write_json(folder / "cost.json", {"steps": steps, "tiles": sizes.tolist(), "slides": slide_counts.tolist()})
+    steps = step_costs(
+        fitted.model, task, slides, bags, device, fitted.precision, config["trainer"]["max_tiles"]
+    )
+    write_json(
+        folder / "cost.json", {"steps": steps, "tiles": sizes.tolist(), "slides": slide_counts.tolist()}
+    )
     kept = {key: value for key, value in config.items() if key not in ("plan", "run")}
-    write_text(folder / "config.yaml", yaml.safe_dump(kept | _environment(device), sort_keys=False, allow_unicode=True))
-    identity = {"format_version": runs.FORMAT_VERSION, "digest": folder.name.rpartition("-")[2], "split_digest": split}
+    write_text(
+        folder / "config.yaml",
+        yaml.safe_dump(kept | _environment(device), sort_keys=False, allow_unicode=True),
+    )
+    identity = {
+        "format_version": runs.FORMAT_VERSION,
+        "digest": folder.name.rpartition("-")[2],
+        "split_digest": split,
+    }
     which = {"fold": config["fold"], "seed": config["seed"], "finished": time.time()}
-    write_json(folder / runs.METRICS, labels | which | results | task.notes(fitted.predictions) | identity, indent=1)
+    write_json(
+        folder / runs.METRICS, labels | which | results | task.notes(fitted.predictions) | identity, indent=1
+    )
     for leftover in (resume, folder / runs.FAILURE, *folder.glob(".*.partial")):
         leftover.unlink(missing_ok=True)
 
 
 def _environment(device: torch.device) -> dict[str, Any]:
-    processor = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.cpu.get_capabilities().get("cpu_name")
+    processor = (
+        torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else torch.cpu.get_capabilities().get("cpu_name")
+    )
     return {
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         "hardware": {"device": processor, "threads": torch.get_num_threads(), "system": platform.platform()},

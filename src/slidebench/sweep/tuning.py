@@ -13,7 +13,9 @@ def winner(runs: list[Run], like: Config, typed: Config) -> tuple[Config, int]:
     """The best settings among the tuning runs that agree with `like` and `typed`, and how many were tried."""
     tried = defaultdict(list)
     for metrics in (run.metrics for run in runs):
-        fits = like.items() <= metrics.items() and all(metrics["changes"].get(key) == typed[key] for key in typed)
+        fits = like.items() <= metrics.items() and all(
+            metrics["changes"].get(key) == typed[key] for key in typed
+        )
         if fits and metrics["fold"] == TUNE and metrics[metrics["metric"]] is not None:
             tried[metrics["setting_digest"]].append(metrics)
     if len(tried) < 2:

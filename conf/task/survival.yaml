@@ -1,0 +1,2 @@
+_target_: mil.tasks.survival.Survival
+bins: 4

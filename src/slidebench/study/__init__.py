@@ -1,0 +1,1 @@
+"""A retrieval study: the chosen methods, on the slides that all of them have."""
