@@ -1,10 +1,7 @@
-# What every command shares. A file in dataset/ sets only the keys that differ from these.
+# For commands that read a cohort. A file in dataset/ sets only the keys that differ from these.
 defaults:
-  - override /hydra/hydra_logging: none
-  - override /hydra/job_logging: none
+  - output
   - _self_
-
-output_dir: multirun
 
 dataset:
   name: null                 # default: from the table, the filter and the label
@@ -27,20 +24,7 @@ dataset:
   skip_missing: false        # leave out slides that have no feature file
   synthetic: false           # results are labelled, and never ranked with real ones
 
-hydra:
-  output_subdir: null
-  run:
-    dir: ${output_dir}/logs
-  sweep:
-    dir: ${output_dir}/logs
-    subdir: .
-  help:
-    template: |
-      ${hydra.help.header}
-      Settings are typed as key=value. Choices:
-
-      $APP_CONFIG_GROUPS
-      Defaults:
-
-      $CONFIG
-      --config-dir FOLDER adds your own YAML files; --cfg job prints the settings and stops.
+cluster:
+  max_jobs: 500    # the most jobs given to Slurm or Ray; each then does several runs
+  runs_per_gpu: 4  # training runs that share one GPU
+  stage: null      # a folder on each node's own disk for a copy of the packed features, such as $TMPDIR

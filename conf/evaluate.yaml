@@ -6,7 +6,7 @@ defaults:
   # Unless you type `methods`, those that the features do not allow or that exceed `max_seconds` are only listed.
   - methods: [titan, prism, madeleine, gigapath, mean, max, yottixel_5, yottixel_10, yottixel_20, yottixel_50, yottixel_100]
   - logger: wandb
-  # These three and `seed` are for methods that train an aggregator.
+  # These two and `seed` are for methods that train an aggregator.
   - optimizer: adamw
   - trainer: default
   - launcher: local
@@ -14,6 +14,7 @@ defaults:
 
 baseline: null    # of the retrieval tests; default: titan if present, else mean
 max_seconds: 600  # estimated work for each method, on two cores
+barcode_device: cpu  # or cuda (unmeasured)
 seed: 0
 
 hydra:

@@ -18,8 +18,6 @@ seed: 0
 tuned: false            # use each aggregator's best setting among its finished fold=tune runs
 skip_unsuitable: false  # leave out aggregators that need coordinates which the features lack
 purpose: benchmark      # only benchmark runs are compared; evaluate trains some for retrieval
-plan: null              # these two are set for each job by the sweeper
-run: null
 
 hydra:
   help:

@@ -1,5 +1,6 @@
 """Hydra finds plugins only in this namespace. The work is in `slidebench.sweep`."""
 
+from hydra.core.hydra_config import HydraConfig
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
@@ -10,10 +11,11 @@ class PlannedSweeper(Sweeper):
         self.presets = [f"{key}={value}" for key, value in (params or {}).items()]
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.hydra_context, self.config = hydra_context, config
+        HydraConfig.instance().set_config(config)
+        self.output_dir = config.output_dir
 
     def sweep(self, arguments: list[str]) -> None:
+        from slidebench.config import path
         from slidebench.sweep.sweep import sweep
 
-        assert self.hydra_context and self.config
-        sweep(self.hydra_context, self.config, [[*self.presets, *arguments]])
+        sweep(path(self.output_dir, "output_dir", "multirun"), [[*self.presets, *arguments]])

@@ -1,6 +1,6 @@
 """The error for mistakes that the user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InputError(Exception):
@@ -20,6 +20,11 @@ def bullets(items: Iterable[object], most: int = 20) -> str:
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def require_choice(key: str, value: object, allowed: Collection[object]) -> None:
+    if value not in list(allowed):
+        raise InputError(f"{key} must be one of {listing(allowed, 40)}, not {value!r}.")
 
 
 def require_number(

@@ -1,8 +1,10 @@
-"""Choosing the fastest safe precision. The choice is a rule, not a timing, so that it repeats."""
+"""Choosing the device, and its fastest safe precision. The choice is a rule, not a timing, so that it repeats."""
 
 import os
 
 import torch
+
+from mil.errors import InputError
 
 # Multiply-adds per step under which casting costs more than bfloat16 saves. AMX starts up more slowly.
 _WORTH_BF16 = {"amx_bf16": 1e8, "avx512_bf16": 1.5e7}
@@ -10,6 +12,15 @@ _WORTH_BF16 = {"amx_bf16": 1e8, "avx512_bf16": 1.5e7}
 # larger than its default. With more, most steps compile some again, which only large steps can afford.
 _FEW_SHAPES = 200
 _WORTH_COMPILING = 1e8
+
+
+def choose_device(accelerator: str, slot: int = 0) -> torch.device:
+    """Processes with different `slot` numbers spread over the GPUs."""
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", slot % torch.cuda.device_count())
+    if accelerator == "cuda":
+        raise InputError("trainer.accelerator=cuda, but torch finds no GPU. Use auto or cpu.")
+    return torch.device("cpu")
 
 
 def choose_precision(typed: str, device: torch.device, work: float, shapes: int = 1) -> str:

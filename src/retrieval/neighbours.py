@@ -11,6 +11,8 @@ _BLOCK_VALUES = 2**23
 @numba.njit(nogil=True, cache=True)
 def _select(
     block: np.ndarray,
+    own_groups: np.ndarray,
+    own_hospitals: np.ndarray,
     first: int,
     groups: np.ndarray,
     hospitals: np.ndarray,
@@ -27,8 +29,8 @@ def _select(
                 distance = distances[candidate]
                 if (
                     distance < bound
-                    and groups[candidate] != groups[query]
-                    and hospital[candidate] != hospital[query]
+                    and groups[candidate] != own_groups[query]
+                    and hospital[candidate] != own_hospitals[variant, query]
                 ):
                     place = k - 1
                     while place and kept[place - 1] > distance:
@@ -52,5 +54,13 @@ def nearest(
     groups, hospitals = np.array(groups, np.int64), np.array(hospitals, np.int64, order="C")
     for first in range(0, n, step):
         block = np.ascontiguousarray(distances(np.arange(first, min(first + step, n))), np.float32)
-        _select(block, first, groups, hospitals, rows, lengths)
+        _select(block, groups, hospitals, first, groups, hospitals, rows, lengths)
     return rows, lengths
+
+
+def nearest_to(distances: np.ndarray, barred: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same for one query, among the slides that are not `barred`. There may be fewer than k."""
+    rows, lengths = np.full((1, 1, k), -1), np.full((1, 1, k), np.inf, np.float32)
+    sides, own = barred.astype(np.int64)[None], np.ones((1, 1), np.int64)
+    _select(np.array(distances[None], np.float32), own[0], own, 0, sides[0], sides, rows, lengths)
+    return rows[rows >= 0], lengths[rows >= 0]

@@ -8,11 +8,19 @@ import sys
 from typing import Any, NoReturn
 
 from mil.errors import InputError
+from slidebench.extras import missing_extra
 
 COMMANDS = {
+    "extract": "cut scanned slides into tiles and encode them",
     "check": "describe a cohort and find its problems before any compute is spent",
     "train": "train aggregators over a grid of settings and folds",
     "evaluate": "score retrieval, compare the finished runs and write the report",
+    "predict": "apply trained runs to new slides, with heatmaps",
+    "index": "make an archive of slides to search, or add to it or remove from it",
+    "search": "find the nearest cases in an archive",
+    "status": "show which runs are finished, running or failed, and the time left",
+    "cache": "list or delete what is cached",
+    "dashboard": "create a W&B workspace for the runs",
 }
 _SWEEPS = ("train",)  # these always go through the sweeper, with or without -m
 _NOT_A_RUN = {"-c", "--cfg", "-i", "--info", "-sc", "--shell-completion"}
@@ -57,7 +65,7 @@ def run(command: str) -> None:
         sys.exit(f"Error: {error}")
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"Error: {config.explain(error, command)}")
-    except (OSError, MemoryError) as error:
+    except (OSError, MemoryError, ModuleNotFoundError) as error:
         sys.exit(f"Error: {describe(error)}")
 
 
@@ -65,6 +73,8 @@ def describe(error: BaseException) -> str:
     """One line for a failure, with the remedy where the machine is the cause."""
     if isinstance(error, InputError):
         return str(error)
+    if problem := missing_extra(error):
+        return problem
     chain = [link for link in (error, error.__cause__, error.__context__) if link]
     if failed := next((link for link in chain if isinstance(link, OSError) and link.errno), None):
         return (

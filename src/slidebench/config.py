@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from mil.errors import InputError, listing
 from mil.files import slug
+from slidebench.extras import missing_extra, needs_extra
 
 Config = dict[str, Any]
 T = TypeVar("T")
@@ -25,7 +26,7 @@ T = TypeVar("T")
 CONF = next(
     path for path in (Path(__file__).parent / "conf", Path(__file__).parents[2] / "conf") if path.is_dir()
 )
-_LABELS = ("_target_", "name", "family")
+_LABELS = ("_target_", "name", "family", "licence", "saw_tcga")
 
 
 def plain(config: DictConfig) -> Config:
@@ -89,6 +90,8 @@ def target(node: Mapping[str, Any], base: type[T]) -> type[T]:
     try:
         found = pkgutil.resolve_name(":".join(str(name).rsplit(".", 1)))
     except (ImportError, AttributeError, ValueError) as error:
+        if problem := missing_extra(error):
+            raise InputError(problem) from error
         raise InputError(
             f"The class {name} cannot be imported ({error}). "
             "Check _target_, and keep its module in this folder or in --config-dir."
@@ -123,6 +126,8 @@ def explain(error: Exception, command: str) -> str:
             f"Cannot read {error.override!r}. A value with accents, spaces, brackets or commas needs two kinds of "
             f"quotes:\n  \"{key}='{value}'\"\nIn a mapping, quote the value alone: \"dataset.where={{site:'Zürich (old)'}}\""
         )
+    if plugin := re.search(r"submitit_slurm|hydra_ray_launcher", text):
+        return needs_extra("That launcher", "slurm" if "slurm" in plugin[0] else "ray")
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         return f"There is no {group} called {name!r}. Choose from: {listing(error.options, 40)}."

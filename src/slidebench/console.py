@@ -1,5 +1,6 @@
 """Messages and progress, for a terminal or a log file."""
 
+import multiprocessing
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -29,19 +30,20 @@ def duration(seconds: float) -> str:
 def status(line: Callable[[], str]) -> Iterator[None]:
     """Show `line()` while the block runs: in place on a terminal, and now and then in a log."""
     over = threading.Event()
+    in_place = _console.is_terminal and multiprocessing.parent_process() is None  # workers share the terminal
 
     def watch(live: Live) -> None:
         logged = time.monotonic()
         while not over.wait(1):
             text = line()
-            if _console.is_terminal:
+            if in_place:
                 live.update(Text(text), refresh=True)
             elif time.monotonic() - logged >= _LOG_SECONDS:
                 say(text)
                 logged = time.monotonic()
 
     live = Live(Text(), console=_console, auto_refresh=False, transient=True)
-    if _console.is_terminal:
+    if in_place:
         live.start()
     watcher = threading.Thread(target=watch, args=(live,), daemon=True)
     watcher.start()

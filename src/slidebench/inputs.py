@@ -15,6 +15,7 @@ from mil.features.bags import Bags, open_cache, pack, with_files
 from mil.features.folders import FeatureFolder, subfolder
 from mil.files import digest
 from slidebench import config as settings
+from slidebench.cache import hold
 from slidebench.config import Config
 from slidebench.console import counting, say
 
@@ -42,6 +43,7 @@ class Inputs:
 
     def __init__(self, output_dir: Path) -> None:
         self.cache_dir = output_dir / "cache"
+        hold(self.cache_dir)
         self.store, self.cache = open_cache(self.cache_dir)
         self._cohorts: dict[str, Cohort] = {}
         self._folders: dict[tuple[Path, Path | None], FeatureFolder] = {}

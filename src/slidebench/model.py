@@ -4,14 +4,15 @@ import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 
-from mil.aggregators.base import Aggregator, Output
+from mil.aggregators.base import Aggregator, Bag, Output
 from mil.errors import InputError
 from mil.features.bags import Bags
+from mil.features.tiles import Tiles
 from mil.tasks.base import Task
 from mil.training.data import Feed
 from slidebench.config import build
@@ -25,8 +26,7 @@ class Model:
     facts: dict[str, Any]  # the rest of the checkpoint
 
     @staticmethod
-    def load(folder: Path) -> "Model":
-        file = folder / "model.ckpt"
+    def load(file: Path | BinaryIO) -> "Model":
         try:
             facts = torch.load(file, map_location="cpu", weights_only=True)
         except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
@@ -49,6 +49,11 @@ class Model:
             next(self.aggregator.parameters()).device,
         )
         return (self.aggregator(feed.whole(index, device)) for index in range(len(feed)))
+
+    def bag(self, tiles: Tiles) -> Bag:
+        if self.aggregator.needs_coords and tiles.coords is None:
+            raise InputError(f"{self.facts['aggregator']['name']} needs the tiles' coordinates, and there are none.")
+        return self.aggregator.bag(tiles)
 
     def embed(self, bags: Bags) -> np.ndarray:
         return np.stack(

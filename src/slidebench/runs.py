@@ -5,19 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 import yaml
 
-from mil.csvfile import read_csv
 from mil.errors import InputError
 from mil.files import read_json
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 1
 METRICS = "metrics.json"
 PROGRESS = "progress.json"
 FAILURE = "failure.json"
+LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,10 @@ class Run:
     def config(self) -> dict[str, Any]:
         return dict(yaml.safe_load((self.folder / "config.yaml").read_bytes()))
 
-    def table(self, name: str) -> pd.DataFrame:
+    def table(self, name: str) -> "pd.DataFrame":
         """`predictions`, `split` or `history`."""
+        from mil.csvfile import read_csv
+
         return read_csv(self.folder / f"{name}.csv")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +17,17 @@ class Bag:
     """One bag. Its tensors are made on first use, so a model pays only for what it reads."""
 
     def __init__(self, tiles: Tiles, derived: np.ndarray | None, device: torch.device) -> None:
-        self._tiles, self._derived, self.device = tiles, derived, device
+        self.arrays: dict[str, Any] = {"features": tiles.features, "coords": tiles.coords, "derived": derived}
+        self.device = device
 
-    def _tensor(self, array: np.ndarray | None) -> Tensor:
-        return torch.as_tensor(array).to(self.device, non_blocking=True)
+    def _tensor(self, name: str) -> Tensor:
+        return torch.as_tensor(self.arrays[name]).to(self.device, non_blocking=True)
+
+    def converted(self, convert: Callable[[Tensor], Tensor]) -> "Bag":
+        """The same bag with its arrays elsewhere, such as in pinned memory."""
+        bag = Bag(Tiles(self.arrays["features"]), None, self.device)
+        bag.arrays = {name: a if a is None else convert(torch.as_tensor(a)) for name, a in self.arrays.items()}
+        return bag
 
     @cached_property
     def features(self) -> Tensor:
@@ -28,17 +36,17 @@ class Bag:
         dtype = (
             torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.get_default_dtype()
         )
-        return self._tensor(self._tiles.features).to(dtype)
+        return self._tensor("features").to(dtype)
 
     @cached_property
     def coords(self) -> Tensor:
         """(N, 2), for aggregators that declare `needs_coords`."""
-        return self._tensor(self._tiles.coords).float()
+        return self._tensor("coords").float()
 
     @cached_property
     def derived(self) -> Tensor:
         """The result of the aggregator's `derivation`."""
-        return self._tensor(self._derived)
+        return self._tensor("derived")
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ SLIDE_SUFFIXES = (
     ".bif",
     ".svslide",
     ".czi",
+    ".avs",
 )
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")

@@ -57,6 +57,19 @@ def subfolder(root: Path, name: str) -> Path:
     return next((path for prefix in _PREFIXES if (path := root / f"{prefix}{name}").is_dir()), root / name)
 
 
+def thumbnail_path(feature_file: Path) -> Path:
+    """Where `extract` puts the picture of a file's tiles."""
+    return feature_file.parent / "thumbnails" / f"{feature_file.stem}.jpg"
+
+
+def feature_files(path: Path, coords: Path | None = None) -> dict[str, FeatureFile]:
+    """By slide id, from one file or a folder of them."""
+    if path.is_file():
+        return {slide_name(path.name): FeatureFile(path, coords if coords and coords.is_file() else None)}
+    folder = FeatureFolder(path, coords)
+    return {name: folder.file(name) for name in folder.names()}
+
+
 def embedding_folders(root: Path) -> list[str]:
     """The names under which `subfolder` finds slide embeddings."""
     leaves = [leaf for leaf in _leaves(root) if leaf.folder.parent == root]

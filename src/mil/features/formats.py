@@ -41,6 +41,17 @@ class About:
     tile_extent: float | None = None  # a tile's side, in that unit
 
 
+def require_alike(source: object, width: int, provenance: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+    """Refuse features that differ from the `width` and `provenance` of `expected`, as far as both say."""
+    found, wanted = {**provenance, "width": width}, {**expected["provenance"], "width": expected["width"]}
+    for name in ("width", *PROVENANCE):
+        if name in found and name in wanted and found[name] != wanted[name]:
+            raise InputError(
+                f"{source}: expected features whose {name} is {wanted[name]}, found {found[name]}. "
+                "Extract them with the same encoder and settings as the others."
+            )
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Mapping[str, Any], dict[str, Any]]]:
     """A file's arrays, unread where the format allows, and its attributes."""

@@ -5,7 +5,9 @@ says which source file each one came from. Bags are addressed by content, so coh
 share them, and changing one file repacks one file.
 """
 
+import io
 import mmap
+import shutil
 import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -70,7 +72,7 @@ class Store:
     def read(self, entry: Entry) -> Tiles:
         """Map one bag. The mapping ends with its arrays, so memory use does not grow with the cohort."""
         start = entry.offset % mmap.ALLOCATIONGRANULARITY
-        with open(f"{self.root}/{entry.segment}.bin", "rb", buffering=0) as file:
+        with io.FileIO(f"{self.root}/{entry.segment}.bin") as file:
             view = mmap.mmap(
                 file.fileno(), start + entry.size(), offset=entry.offset - start, access=mmap.ACCESS_COPY
             )
@@ -79,6 +81,15 @@ class Store:
             arrays[name] = np.ndarray((entry.tiles, columns), dtype, view, start)
             start += arrays[name].nbytes
         return Tiles(**arrays, digest=entry.digest)
+
+    def copied(self, entries: Sequence[Entry], root: Path) -> "Store":
+        """A store at `root`, such as on a node's own disk, that holds these bags. Segments never change."""
+        root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with FileLock(root / ".lock"):
+            for name in {f"{entry.segment}.bin" for entry in entries} - {path.name for path in root.iterdir()}:
+                with atomic(root / name) as temporary:
+                    shutil.copyfile(self.root / name, temporary)
+        return Store(root)
 
     def add(self, files: Sequence[FeatureFile], advance: Callable[[], None] = lambda: None) -> list[Entry]:
         """Pack the files that are new or changed. Every bad file is named in one error."""
@@ -127,7 +138,7 @@ class Store:
 
 def _append(output: BinaryIO, segment: str, file: FeatureFile, known: dict[str, Entry]) -> Entry:
     tiles, about = read_features(file)
-    features = digest(xxhash.xxh3_128_hexdigest(tiles.features.data), tiles.features.shape)
+    features = tiles.features_digest()
     extras = [
         None if part is None else xxhash.xxh3_128_hexdigest(part.data)
         for part in (tiles.coords, tiles.colors)

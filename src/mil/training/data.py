@@ -1,5 +1,7 @@
 """Feeding bags to a model."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import pandas as pd
 import torch
@@ -47,6 +49,9 @@ class Feed:
             self._room -= size
             self._kept[index] = needed.take(np.arange(len(needed))), derived
         return Bag(tiles, derived, device)
+
+    def epoch(self, order: Sequence[int], device: torch.device, most: int | None, rng: np.random.Generator) -> Iterator[Bag]:
+        return (self.capped(index, device, most, rng) for index in order)
 
     def capped(self, index: int, device: torch.device, most: int | None, rng: np.random.Generator) -> Bag:
         """At most `most` tiles, drawn from the whole bag and kept in order."""

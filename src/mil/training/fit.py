@@ -22,6 +22,7 @@ from mil.tasks.base import Task
 from mil.training.data import Feed, bag_numbers
 from mil.training.module import MILModule
 from mil.training.recipe import Recipe
+from mil.training.resident import ResidentFeed
 
 History = list[dict[str, Any]]
 
@@ -85,6 +86,7 @@ def fit(
     checkpoint: Path | None = None,
     checkpoint_seconds: float = 30,
     report: Callable[[History, float], None] = lambda history, seconds: None,
+    resident: bool = False,
 ) -> Fitted:
     """Train `build(width, outputs)` on the slides whose role is `train` and predict those that are `test`.
 
@@ -98,7 +100,8 @@ def fit(
 
     def side(rows: np.ndarray) -> tuple[pd.DataFrame, Feed]:
         chosen = slides.iloc[rows]
-        return chosen, Feed(bags.take(rows), bag_numbers(chosen, recipe.bags, task.columns), model)
+        feed = ResidentFeed if resident else Feed
+        return chosen, feed(bags.take(rows), bag_numbers(chosen, recipe.bags, task.columns), model)
 
     module = MILModule(model, task, recipe, side(train), side(test))
     tiles = np.minimum(bags.sizes(), recipe.max_tiles or np.inf)

@@ -49,11 +49,9 @@ class MILModule(LightningModule):
         """Everything random in an epoch follows from the seed and its number, so a resumed run is exact."""
         rng = np.random.default_rng([self.recipe.seed, len(self.history)])
         torch.manual_seed(int(rng.integers(2**63)))
-        for index in rng.permutation(len(self.train_feed)).tolist():
-            yield (
-                self.train_feed.capped(index, self.device, self.recipe.max_tiles, rng),
-                self.objectives[index],
-            )
+        order = rng.permutation(len(self.train_feed)).tolist()
+        for index, bag in zip(order, self.train_feed.epoch(order, self.device, self.recipe.max_tiles, rng)):
+            yield bag, self.objectives[index]
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # a bag moves its own tensors

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from mil.errors import InputError, require_number
+from mil.errors import require_choice, require_number
 
 PRECISIONS = ("auto", "32-true", "bf16-mixed", "16-mixed")
 
@@ -49,8 +49,5 @@ class Recipe:
         require_number("seed", self.seed, 0, 2**63 - 1, whole=True)
         if self.max_tiles is not None:
             require_number("trainer.max_tiles", self.max_tiles, 1, whole=True)
-        for key, allowed in (("precision", PRECISIONS), ("bags", ("slide", "patient"))):
-            if getattr(self, key) not in allowed:
-                raise InputError(
-                    f"trainer.{key} must be one of {', '.join(allowed)}, not {getattr(self, key)!r}."
-                )
+        require_choice("trainer.precision", self.precision, PRECISIONS)
+        require_choice("trainer.bags", self.bags, ("slide", "patient"))

@@ -1,5 +1,6 @@
 """What every retrieval method provides."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import pandas as pd
 
 from mil.features.bags import Bags
 from mil.features.derived import Derivation
+from retrieval.archive.shelf import Finder, Fit, Learnt, Query, Shelf
 from retrieval.corpus import Corpus, Exclusion
 
 # From positions among an organ's slides to their distances (queries, slides). Infinity bars a candidate.
@@ -46,6 +48,26 @@ class Method(ABC):
 
     def notes(self, corpus: Corpus) -> list[str]:
         return []
+
+    def pieces(self, corpus: Corpus) -> list[Any]:
+        """JSON values that stand for the parts of `measure` that are not cached yet, and that a cluster can share."""
+        return []
+
+    def compute(self, bags: Bags, piece: Any) -> object:
+        """Cache one of `pieces`."""
+        raise NotImplementedError
+
+    def learn(self, corpus: Corpus, exclusions: Sequence[Exclusion]) -> list[Fit]:
+        """What an archive keeps of a prepared method, beside each slide's code."""
+        return []
+
+    def stored(self, bags: Bags, learnt: Learnt) -> Sequence[np.ndarray]:
+        """Each slide's code, for an archive."""
+        return []
+
+    @abstractmethod
+    def finder(self, shelf: Shelf) -> Finder:
+        """Make an archive's slides ready for queries, with the distances that `measure` gives."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +107,26 @@ class Coded(Method):
         folds = self.folds(slides, exclusion)
         galleries = {fold: self.gallery(codes, slides, folds != fold) for fold in np.unique(folds)}
         return by_fold(folds, lambda fold, queries: galleries[fold]([codes[query] for query in queries]))
+
+    def stored(self, bags: Bags, learnt: Learnt) -> Sequence[np.ndarray]:
+        return self.codes(bags)
+
+    def finder(self, shelf: Shelf) -> Finder:
+        @functools.lru_cache(maxsize=12)
+        def gallery(train: bytes) -> Gallery:
+            return self.gallery(shelf.codes, shelf.slides, np.frombuffer(train, bool))
+
+        def find(query: Query) -> np.ndarray:
+            train = np.ones(len(shelf.slides), bool)
+            if self.supervised:
+                own = shelf.own(query)
+                train = ~own & ~shelf.same_hospital(query)
+                if own.any() and query.exclude in shelf.exclusions():
+                    folds = self.folds(shelf.slides, shelf.exclusions()[query.exclude])
+                    train &= folds != folds[own][0]
+            return np.asarray(gallery(train.tobytes())([self.derivation(query.tiles)])[0])
+
+        return find
 
     def bytes_per_slide(self, corpus: Corpus) -> float:
         sample = corpus.bags.take(np.unique(np.linspace(0, len(corpus.bags) - 1, 500).astype(int)))

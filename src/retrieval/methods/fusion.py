@@ -1,12 +1,13 @@
 """Several methods together: a weighted sum of their distances, or the best of them for each organ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mil.errors import InputError, listing
+from retrieval.archive.shelf import Finder, Fit, Query, Shelf
 from retrieval.corpus import Corpus, Exclusion, numbered
 from retrieval.methods.base import Distances, Method, Pipeline, by_fold
 from retrieval.neighbours import nearest
@@ -28,14 +29,18 @@ class Fusion(Method):
     combines: ClassVar[bool] = True
 
     def parts(self, corpus: Corpus) -> list[Pipeline]:
-        usable = {name: peer for name, peer in corpus.peers.items() if not peer.method.supervised}
-        names = list(usable) if self.members is None else self.members
+        methods = {name: peer.method for name, peer in corpus.peers.items()}
+        return [corpus.peers[name] for name in self._names(methods)]
+
+    def _names(self, methods: Mapping[str, Method]) -> Sequence[str]:
+        usable = [name for name, method in methods.items() if not method.supervised]
+        names = usable if self.members is None else self.members
         if len(names) < 2 or not set(names) <= set(usable):
             raise InputError(
                 f"Combining methods needs two or more zero-shot ones that are also in `methods`. Found "
                 f"{listing(names) or 'none'}; try 'methods=[mean,yottixel_100,fusion]'."
             )
-        return [usable[name] for name in names]
+        return names
 
     def candidates(self, members: int) -> np.ndarray:
         """The weights to choose among, with ties going to the first: equal, then leaning to one, then one alone."""
@@ -48,7 +53,8 @@ class Fusion(Method):
             [part.method.identity(part.corpus, rows, exclusion) for part in self.parts(corpus)],
         ]
 
-    def measure(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Distances:
+    def _fitted(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+        """The members' distances, each slide's fold, and the weights for each fold's queries."""
         slides = corpus.slides.iloc[rows]
         groups, labels, hospitals = (
             numbered(slides.group),
@@ -75,13 +81,40 @@ class Fusion(Method):
                 )
             return np.asarray(candidates[np.argmax(scores)])
 
+        return members, folds, {fold: chosen(np.flatnonzero(folds != fold)) for fold in np.unique(folds)}
+
+    def measure(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Distances:
+        members, folds, weights = self._fitted(corpus, rows, exclusion)
+        groups = numbered(corpus.slides.group.iloc[rows])
+
         def measure(fold: int, queries: np.ndarray) -> np.ndarray:
             return np.tensordot(
                 weights[fold], z_scored(members[:, queries], groups[queries, None] != groups), 1
             )
 
-        weights = {fold: chosen(np.flatnonzero(folds != fold)) for fold in np.unique(folds)}
         return by_fold(folds, measure)
+
+    def learn(self, corpus: Corpus, exclusions: Sequence[Exclusion]) -> list[Fit]:
+        fits = []
+        for organ, rows in corpus.organs.items():
+            for exclusion in exclusions:
+                _, folds, weights = self._fitted(corpus, rows, exclusion)
+                for fold, own in weights.items():
+                    fits.append(Fit.on(corpus.slides.iloc[rows[folds != fold]], exclusion.name, own.tobytes(), organ))
+        return fits
+
+    def finder(self, shelf: Shelf) -> Finder:
+        members = [shelf.peer(name) for name in self._names(shelf.methods)]
+
+        def find(query: Query) -> np.ndarray:
+            number = shelf.learnt.fair_to(query, shelf.organ)
+            weights = self.candidates(len(members))[0]  # across organs, or in one that it was not fitted on
+            if number is not None:
+                weights = np.frombuffer(shelf.learnt.fits[number].content, np.float32)
+            distances = np.stack([member(query) for member in members])
+            return np.tensordot(weights, z_scored(distances[:, None], ~shelf.own(query)[None]), 1)[0]
+
+        return find
 
     def bytes_per_slide(self, corpus: Corpus) -> float:
         return sum(part.method.bytes_per_slide(part.corpus) for part in self.parts(corpus))

@@ -1,13 +1,16 @@
 """The slide vectors of a supervised aggregator."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mil.errors import InputError
 from mil.features.bags import Bags
+from retrieval.archive.shelf import Finder, Fit, Learnt, Query, Shelf
 from retrieval.corpus import Corpus, Exclusion, Unavailable
 from retrieval.euclidean import Euclidean
 from retrieval.methods.base import Distances, Method, by_fold
@@ -21,6 +24,7 @@ class HeldOutModel:
     held_out: np.ndarray  # true for those slides
     embed: Callable[[Bags], np.ndarray]
     seconds: float  # that training took
+    checkpoint: Path
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,34 @@ class Learned(Method):
             return np.where(barred, np.inf, Euclidean(vectors[fold])(vectors[fold][queries]))
 
         return by_fold(folds, measure)
+
+    def learn(self, corpus: Corpus, exclusions: Sequence[Exclusion]) -> list[Fit]:
+        return [
+            Fit.on(corpus.slides[~model.held_out], exclusion.name, model.checkpoint.read_bytes())
+            for exclusion in exclusions
+            for model in corpus.memo.get(exclusion.name, [])
+        ]
+
+    def stored(self, bags: Bags, learnt: Learnt) -> Sequence[np.ndarray]:
+        """A slide's vector from every model, since vectors of different models are never compared."""
+        models = [learnt.embedder(fit.content) for fit in learnt.fits]
+        return [np.stack([embed(bags[index]) for embed in models]) for index in range(len(bags))]
+
+    def finder(self, shelf: Shelf) -> Finder:
+        @functools.cache
+        def prepared(number: int) -> tuple[Callable[..., np.ndarray], Euclidean, np.ndarray]:
+            fit = shelf.learnt.fits[number]
+            barred = fit.saw(shelf.slides) & (self.gallery == "held_out")
+            return shelf.learnt.embedder(fit.content), Euclidean([code[number] for code in shelf.codes]), barred
+
+        def find(query: Query) -> np.ndarray:
+            number = shelf.learnt.fair_to(query)
+            if number is None:
+                raise InputError("Every model in the archive learned from this query's patient or hospital.")
+            embed, gallery, barred = prepared(number)
+            return np.where(barred, np.inf, gallery([embed(query.tiles)])[0])
+
+        return find
 
     def bytes_per_slide(self, corpus: Corpus) -> float:
         return float(corpus.memo["patient"][0].embed(corpus.bags.take([0])).nbytes)

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mil.errors import require_number
+from mil.errors import require_choice, require_number
+from mil.features.bags import Bags
 from mil.files import digest
 from retrieval.corpus import Corpus, Exclusion
 from retrieval.methods.base import Coded, Distances, Gallery
@@ -23,9 +25,11 @@ class Yottixel(Coded):
 
     percent: float = 100
     seed: int = 0
+    device: str = field(default="cpu", repr=False)  # every device gives the same distances
 
     def __post_init__(self) -> None:
         require_number("percent", self.percent, 0.01, 100)
+        require_choice("barcode_device", self.device, ("cpu", "cuda"))
 
     @property
     def derivation(self) -> Barcodes:
@@ -61,23 +65,43 @@ class Yottixel(Coded):
             f"{n:,} feature files have no {what}." for what, n in lacking.items() if n and self.percent < 100
         ]
 
-    def measure(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Distances:
+    def _blocks(self, corpus: Corpus, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each pair of blocks, as positions among `rows`."""
         barcodes, words = self._words(corpus, rows)
         block_of = (np.cumsum(barcodes) - barcodes) * words * 8 // BLOCK_BYTES
         blocks = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(block_of)) + 1)
+        return list(itertools.combinations_with_replacement(blocks, 2))
+
+    def measure(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> Distances:
         matrix = np.empty((len(rows), len(rows)), np.float32)
-        for first, second in itertools.combinations_with_replacement(blocks, 2):
-            there, back = self._block(corpus, rows[first], rows[second])
+        for first, second in self._blocks(corpus, rows):
+            there, back = self.compute(corpus.bags, (rows[first], rows[second]))
             matrix[np.ix_(first, second)], matrix[np.ix_(second, first)] = there, back.T
         return lambda queries: matrix[queries]
 
-    def _block(self, corpus: Corpus, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        cache, group = corpus.bags.cache, f"distances-{self.derivation.key}"
-        name = digest([corpus.bags.take(rows).digest() for rows in (first, second)])
-        if (found := cache.load(group, name)) is not None:
+    def _cached_as(self, bags: Bags, piece: Any) -> tuple[str, str]:
+        return f"distances-{self.derivation.key}", digest([bags.take(rows).digest() for rows in piece])
+
+    def pieces(self, corpus: Corpus) -> list[Any]:
+        pieces = (
+            [rows[block].tolist() for block in pair]
+            for rows in corpus.organs.values()
+            for pair in self._blocks(corpus, rows)
+        )
+        return [piece for piece in pieces if not corpus.bags.cache.has(*self._cached_as(corpus.bags, piece))]
+
+    def compute(self, bags: Bags, piece: Any) -> np.ndarray:
+        place, (first, second) = self._cached_as(bags, piece), piece
+        if (found := bags.cache.load(*place)) is not None:
             return found
+        queries = self.codes(bags.take(first))
+        gallery = queries if first[0] == second[0] else self.codes(bags.take(second))
+        if self.device != "cpu":
+            from mil.precision import choose_device
+            from retrieval.yottixel.products import distances_by_product
+
+            return bags.cache.save(*place, distances_by_product(queries, gallery, choose_device(self.device)))
         from retrieval.yottixel.hamming import Packed, distances
 
-        queries = Packed.of(self.codes(corpus.bags.take(first)))
-        gallery = queries if first[0] == second[0] else Packed.of(self.codes(corpus.bags.take(second)))
-        return cache.save(group, name, distances(queries, gallery))
+        packed = Packed.of(queries)
+        return bags.cache.save(*place, distances(packed, packed if gallery is queries else Packed.of(gallery)))

@@ -48,8 +48,9 @@ class Section:
                 {"header": [str(name) for name in frame], "rows": rows, "caption": caption, "folded": folded}
             )
 
-    def image(self, content: bytes, kind: str, caption: str) -> None:
-        self.blocks.append({"source": _embedded(content, kind), "caption": caption})
+    def cards(self, cards: list[tuple[bytes | None, str]]) -> None:
+        """A row of captions, each under its JPEG picture if it has one."""
+        self.blocks.append({"cards": [(picture and _embedded(picture, "jpeg"), text) for picture, text in cards]})
 
 
 def _embedded(content: bytes, kind: str) -> str:

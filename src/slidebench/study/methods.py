@@ -1,11 +1,15 @@
 """From the `methods` settings to methods bound to their features."""
 
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mil.cohort.cohort import Cohort
+from mil.features.tiles import Tiles
 from mil.errors import InputError
 from mil.features.bags import Bags, with_files
 from mil.features.folders import FeatureFolder, embedding_folders
@@ -107,3 +111,10 @@ def bind(
         )
         pipelines[choice.name] = Pipeline(choice.name, choice.method, corpus, encoder)
     return cohort, pipelines
+
+
+def embedder(checkpoint: bytes) -> Callable[[Tiles], np.ndarray]:
+    from slidebench.model import Model
+
+    model = Model.load(io.BytesIO(checkpoint))
+    return lambda tiles: model.aggregator(model.bag(tiles)).embedding.cpu().numpy()

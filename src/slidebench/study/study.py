@@ -14,6 +14,7 @@ from slidebench.config import Config
 from slidebench.console import counting, duration, say
 from slidebench.inputs import Inputs, located
 from slidebench.study import methods
+from slidebench.study.sharding import share_out
 from slidebench.study.supervised import train_models
 
 
@@ -66,6 +67,9 @@ def run_study(inputs: Inputs, config: Config, output_dir: Path, lenient: bool) -
     searches, barred = [], exclusions(cohort.slides)
     for pipeline in pipelines.values():
         pipeline.method.prepare(pipeline.corpus, barred)
+    for choice in choices:
+        if choice.name in pipelines:
+            share_out(choice.node, pipelines[choice.name], output_dir, config["barcode_device"])
     for name, pipeline in pipelines.items():
         with counting(f"Searching {cohort.name} with {name}", len(cohort)) as advance:
             searches.append(search(pipeline, barred, advance))

@@ -6,9 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
-from hydra.types import HydraContext, RunMode
 
 from mil.cohort.cohort import Cohort
 from mil.features.bags import Bags
@@ -19,7 +16,7 @@ from slidebench.config import quoted, typed_overrides
 from slidebench.runs import Run
 from slidebench.study.methods import Choice
 
-_PASSED_ON = ("trainer", "optimizer", "launcher", "logger", "seed", "hydra/launcher", "hydra.launcher")
+_PASSED_ON = ("trainer", "optimizer", "logger", "seed", "cluster")
 
 
 def train_models(
@@ -59,16 +56,12 @@ def train_models(
         ]
         grids.append([*shared, f"dataset.table={quoted(table)}", f"dataset.name={name}", *scheme])
         names += [exclusion.name] * split.folds
-    loader = GlobalHydra.instance().config_loader()
-    master = loader.load_configuration("train", shared, RunMode.MULTIRUN)
-    grids = [[override for override in grid if not override.startswith("hydra")] for grid in grids]
     models: dict[str, list[HeldOutModel]] = {}
-    for name, run in zip(names, sweep(HydraContext(loader, Callbacks(master)), master, grids), strict=True):
+    for name, run in zip(names, sweep(output_dir, grids), strict=True):
         split_table = run.table("split")
         held_out = cohort.slides.group.isin(split_table.patient_id[split_table.role == "test"]).to_numpy()
-        model = HeldOutModel(
-            run.metrics["digest"], held_out, functools.partial(embeddings, run), run.metrics["train_seconds"]
-        )
+        embed, checkpoint = functools.partial(embeddings, run), run.folder / "model.ckpt"
+        model = HeldOutModel(run.metrics["digest"], held_out, embed, run.metrics["train_seconds"], checkpoint)
         models.setdefault(name, []).append(model)
     return models
 
@@ -90,4 +83,4 @@ def embeddings(run: Run, bags: Bags) -> np.ndarray:
         return found
     from slidebench.model import Model
 
-    return bags.cache.save("embeddings", name, Model.load(run.folder).embed(bags))
+    return bags.cache.save("embeddings", name, Model.load(run.folder / "model.ckpt").embed(bags))

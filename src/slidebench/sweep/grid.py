@@ -13,12 +13,11 @@ from slidebench.config import Config, flat, plain
 
 # The settings that, with the data, the split and the seed, decide a run's result.
 RESULT_GROUPS = ("aggregator", "task", "split", "optimizer", "trainer")
-SPEED_KEYS = ("accelerator", "threads", "checkpoint_seconds")
+SPEED_KEYS = ("accelerator", "resident", "threads", "checkpoint_seconds")
 
 
 @dataclass(frozen=True)
 class Setting:
-    overrides: list[str]
     config: Config
     defaults: Config  # flat: the result's settings with the same choice of YAML files and nothing typed
     folds: list[Any]
@@ -59,4 +58,4 @@ def expand(loader: ConfigLoader, arguments: list[str]) -> Iterator[Setting]:
                 plain(loader.load_configuration("train", list(choices), RunMode.RUN))
             )
         folds, seeds = (axes.get(axis, [config[axis]]) for axis in ("fold", "seed"))
-        yield Setting(list(combination), config, defaults[choices], folds, seeds)
+        yield Setting(config, defaults[choices], folds, seeds)

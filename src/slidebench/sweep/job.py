@@ -1,40 +1,42 @@
-"""What a launcher calls for each run."""
+"""A job of a sweep: one run, or on a cluster several."""
 
-import functools
 import os
-import signal
 import socket
-import sys
-import threading
-import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
 
+import joblib
 from filelock import FileLock
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
 
+from mil.cohort.splits import Fold
 from mil.errors import InputError
 from mil.files import read_json, write_json
 from slidebench import runs
 from slidebench.cli import describe
+from slidebench.config import Config
+from slidebench.launch.jobs import follow, slot
 
 
-def run_job(settings: DictConfig) -> str | None:
-    """Train one run unless another sweep has. Returns the cause if it fails, and never stops other jobs."""
-    file, folder = Path(settings.plan), Path(settings.run)
-    plan = read_json(file)
-    _follow(*plan["owner"])
-    sys.path += [entry for entry in plan["search_path"] if entry not in sys.path]
+def train_share(share: Config) -> list[str | None]:
+    """Train `share["runs"]`, `share["together"]` at a time. Returns the cause of each failure."""
+    owner = socket.gethostname(), os.getpid()
+    workers = joblib.Parallel(min(share["together"], len(share["runs"])), batch_size=1)
+    return list(workers(joblib.delayed(_train)(owner, *run) for run in share["runs"]))
+
+
+def _train(owner: tuple[str, int], plan_file: str, run_folder: str, fold: Fold, seed: int) -> str | None:
+    """Train one run unless another sweep has. A failure never stops other runs."""
+    follow(*owner)
+    file, folder = Path(plan_file), Path(run_folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
+        with FileLock(folder / runs.LOCK):
             if not (folder / runs.METRICS).exists():
                 write_json(folder / runs.PROGRESS, {"epoch": 0}, durable=False)
                 from slidebench.sweep.training import train_run
 
-                train_run(plan, file.parent, folder, settings.fold, settings.seed, _slot())
+                train_run(read_json(file), file.parent, folder, fold, seed, slot())
     except Exception as error:
         details = None if isinstance(error, InputError) else traceback.format_exc()
         with suppress(OSError):
@@ -43,24 +45,3 @@ def run_job(settings: DictConfig) -> str | None:
     finally:
         (folder / runs.PROGRESS).unlink(missing_ok=True)
     return None
-
-
-@functools.cache
-def _slot() -> int:
-    """A number for this process, to spread workers over GPUs: that of the first job that it ran."""
-    return int(HydraConfig.get().job.num)
-
-
-@functools.cache
-def _follow(host: str, pid: int) -> None:
-    """A worker on the sweep's own machine leaves Ctrl-C to the sweep, and ends if the sweep is killed."""
-    if (host, pid) != (socket.gethostname(), os.getppid()):
-        return
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == pid:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -1,33 +1,29 @@
 """A whole sweep: plan every setting, drop the finished runs, and hand the rest to a Hydra launcher."""
 
 import itertools
-import os
-import socket
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
-from joblib.externals.loky.process_executor import TerminatedWorkerError
-from omegaconf import DictConfig
+from hydra.core.global_hydra import GlobalHydra
 
 from mil.cohort.splits import Fold
-from mil.errors import InputError, bullets, count, listing
+from mil.errors import InputError, bullets, count, listing, require_number
 from mil.files import write_json
 from slidebench import runs, tracking
-from slidebench.cli import describe
-from slidebench.config import build, path, quoted, user_folders
+from slidebench.config import Config, build
 from slidebench.console import counting, say, status
-from slidebench.sweep import grid, sizing
-from slidebench.sweep.job import run_job
+from slidebench.launch.jobs import Failure
+from slidebench.launch.pool import KILLED, Needs
+from slidebench.launch.pools import open_pool
+from slidebench.sweep import grid
+from slidebench.sweep.job import train_share
 from slidebench.sweep.plan import Plan, Planner, run_folder
 from slidebench.sweep.progress import Progress
 
-_KILLED = (
-    "Its process was killed, most likely for lack of memory. "
-    "Cap training bags with trainer.max_tiles, or use a machine with more."
-)
+_PROCESS_BYTES = 2**31
+_ACTIVATION_BYTES = 24_000  # per tile, beside its features: above what any aggregator here keeps
+_TILES_PER_THREAD = 250  # with fewer, a second thread gains next to nothing
 
 
 @dataclass(frozen=True)
@@ -38,15 +34,10 @@ class Job:
     folder: Path
 
 
-def sweep(context: HydraContext, master: DictConfig, grids: list[list[str]]) -> list[runs.Run]:
+def sweep(output_dir: Path, grids: list[list[str]]) -> list[runs.Run]:
     """Train every run of these grids of overrides that is not finished, and return them all in order."""
-    output_dir = path(master.output_dir, "output_dir", "multirun")
-    planner = Planner(output_dir)
-    plans = [
-        planner.plan(setting)
-        for overrides in grids
-        for setting in grid.expand(context.config_loader, overrides)
-    ]
+    planner, loader = Planner(output_dir), GlobalHydra.instance().config_loader()
+    plans = [planner.plan(setting) for overrides in grids for setting in grid.expand(loader, overrides)]
     # A run is known by its digest, so that a cohort that was moved or renamed is not trained again.
     known = {
         folder.name: folder
@@ -63,7 +54,7 @@ def sweep(context: HydraContext, master: DictConfig, grids: list[list[str]]) -> 
     total = len({job.folder for job in jobs})
     say(f"{count(total, 'run')}: {total - len(pending):,} finished already, {len(pending):,} to train.")
     if pending:
-        _launch(context, master, plans, pending, total, output_dir)
+        _launch(plans, pending, total, output_dir)
     say(f"Runs are in {output_dir / 'runs'}")
     return [runs.Run(job.folder) for job in jobs]
 
@@ -89,25 +80,28 @@ def _prepare(plan: Plan) -> bool:
     return True
 
 
-def _launch(
-    context: HydraContext,
-    master: DictConfig,
-    plans: list[Plan],
-    pending: list[Job],
-    total: int,
-    output_dir: Path,
-) -> None:
-    machine = sizing.size(plans)
-    pool = master.hydra.launcher
-    # Sized by the whole sweep and not by what is left of it, so that a repeated command has the same threads.
-    at_once = min(total, machine.jobs if pool.get("n_jobs", 1) < 0 else pool.get("n_jobs", 1))
+def _threads(plan: Plan, most: int) -> int:
+    """Rounding depends on the thread count, so small bags get one thread alone or in a sweep."""
+    typed = plan.config["trainer"]["threads"]
+    if typed != "auto":
+        require_number("trainer.threads", typed, 1, whole=True)
+        return int(typed)
+    return int(min(max(plan.data.bags.sizes().mean() // _TILES_PER_THREAD, 1), most))
+
+
+def _needs(plans: list[Plan]) -> Needs:
+    bags = [plan.data.bags for plan in plans]
+    largest = max(int(own.sizes().max()) * (_ACTIVATION_BYTES + 16 * own.width) for own in bags)
+    return Needs(largest + _PROCESS_BYTES, max(_threads(plan, 1) for plan in plans))
+
+
+def _launch(plans: list[Plan], pending: list[Job], total: int, output_dir: Path) -> None:
+    pool = open_pool(output_dir, _needs(plans), plans[0].config["trainer"]["accelerator"])
     logger = tracking.decided(plans[0].config["logger"])
     files = {
+        # Sized by the whole sweep and not by what is left of it, so that a repeated command has the same threads.
         number: replace(plans[number], config=plans[number].config | {"logger": logger}).save(
-            output_dir / "cache" / "plans",
-            threads=sizing.threads(plans[number], at_once),
-            owner=[socket.gethostname(), os.getpid()],
-            search_path=user_folders(),
+            output_dir / "cache" / "plans", threads=_threads(plans[number], pool.threads(total))
         )
         for number in {job.plan for job in pending}
     }
@@ -115,49 +109,36 @@ def _launch(
         job.folder.mkdir(parents=True, exist_ok=True)  # so that an unfinished sweep can be seen
         for stale in (runs.FAILURE, runs.PROGRESS):
             (job.folder / stale).unlink(missing_ok=True)
-    if "n_jobs" in pool:
-        # Even one job at a time gets a worker, so that a job killed for memory does not end the sweep.
-        pool.n_jobs = 1 if len(pending) == 1 else max(min(at_once, len(pending)), 2)
-        pool.pre_dispatch = str(at_once)
-    launcher = Plugins.instance().instantiate_launcher(
-        hydra_context=context, task_function=run_job, config=master
-    )
     progress = Progress(
         {job.folder: (files[job.plan], plans[job.plan].config["trainer"]["max_epochs"]) for job in pending},
-        at_once,
+        pool.at_once,
     )
 
-    def overrides(job: Job) -> list[str]:
-        own = {"fold": job.fold, "seed": job.seed, "plan": quoted(files[job.plan]), "run": quoted(job.folder)}
-        return [*plans[job.plan].setting.overrides, *(f"{key}={value}" for key, value in own.items())]
+    def share(jobs: list[Job]) -> Config:
+        listed = [[str(files[job.plan]), str(job.folder), job.fold, job.seed] for job in jobs]
+        return {"runs": listed, "together": pool.together}
 
-    unrecorded = {}
+    causes: dict[Path, str | None] = {}
     batches = [pending]
     with status(progress.line):
         while batches:
-            batch = batches.pop(0)
-            try:
-                results = launcher.launch([overrides(job) for job in batch], initial_job_idx=0)
-            except TerminatedWorkerError:
+            shares = pool.shares(batch := batches.pop(0))
+            results = pool.run(train_share, [share(jobs) for jobs in shares])
+            if isinstance(results[0], Failure) and results[0].killed:
                 batches = _after_a_death(batch) + batches
                 continue
-            for job, result in zip(batch, results):
-                try:
-                    unrecorded[job.folder] = result.return_value
-                except Exception as error:
-                    unrecorded[job.folder] = describe(error)
+            for jobs, result in zip(shares, results):
+                found = [result.cause] * len(jobs) if isinstance(result, Failure) else result
+                causes |= dict(zip((job.folder for job in jobs), found))
     progress.update(len(pending))
     for folder in list(progress.waiting):  # such as on a disk too full to hold the cause
-        progress.fail(folder, unrecorded.get(folder) or "The job ended without a result.")
+        progress.fail(folder, causes.get(folder) or "The job ended without a result.")
     tracking.say_how_to_sync(logger, output_dir)
     if progress.failures:
-        causes = (
-            f"{count(number, 'run')}: {cause}"
-            for cause, number in Counter(progress.failures.values()).items()
-        )
+        tally = (f"{count(n, 'run')}: {cause}" for cause, n in Counter(progress.failures.values()).items())
         raise InputError(
             f"{len(progress.failures):,} of {count(total, 'run')} failed; the rest are finished. "
-            f"Repeat the command to try again. Details are in each run's {runs.FAILURE}.{bullets(causes)}"
+            f"Repeat the command to try again. Details are in each run's {runs.FAILURE}.{bullets(tally)}"
         )
 
 
@@ -168,7 +149,7 @@ def _after_a_death(batch: list[Job]) -> list[list[Job]]:
     ]
     running = [job for job in left if (job.folder / runs.PROGRESS).exists()] or left[:1]
     if len(batch) == 1 and left:
-        write_json(batch[0].folder / runs.FAILURE, {"cause": _KILLED})
+        write_json(batch[0].folder / runs.FAILURE, {"cause": f"{KILLED} Cap training bags with trainer.max_tiles."})
         return []
     rest = [job for job in left if job not in running]
     return [[job] for job in running] + [rest] * bool(rest)

@@ -1,6 +1,7 @@
 """Training one planned run, and writing its folder."""
 
 import functools
+import os
 import platform
 import time
 from importlib.metadata import version
@@ -15,6 +16,7 @@ import yaml
 from mil.aggregators.base import Aggregator
 from mil.cohort.splits import Fold
 from mil.csvfile import write_csv
+from mil.precision import choose_device
 from mil.errors import InputError
 from mil.features.bags import Bags, open_cache
 from mil.features.store import Entry
@@ -51,10 +53,15 @@ _PUBLIC_LABELS = (
 
 
 @functools.lru_cache(maxsize=1)
-def _data(file: Path) -> tuple[pd.DataFrame, Bags]:
+def _data(file: Path, stage: str | None) -> tuple[pd.DataFrame, Bags]:
     saved = read_json(file)
     entries = [Entry.from_json(fields) for fields in saved["entries"]]
-    return pd.DataFrame(saved["slides"]), Bags(*open_cache(file.parents[1]), entries)
+    store, cache = open_cache(file.parents[1])
+    if stage is not None:
+        if "$" in (folder := os.path.expandvars(stage)):
+            raise InputError(f"cluster.stage={stage} names a variable that is not set on {platform.node()}.")
+        store = store.copied(entries, Path(folder).expanduser() / "slidebench-store")
+    return pd.DataFrame(saved["slides"]), Bags(store, cache, entries)
 
 
 def train_run(plan: Config, plans: Path, folder: Path, fold: Fold, seed: int, slot: int) -> None:
@@ -69,7 +76,7 @@ def train_run(plan: Config, plans: Path, folder: Path, fold: Fold, seed: int, sl
         config=named | {"config": _public(config)},
     ) as tracker:
         _train(
-            plan | {"config": config}, plans, folder, _device(config["trainer"]["accelerator"], slot), tracker
+            plan | {"config": config}, plans, folder, choose_device(config["trainer"]["accelerator"], slot), tracker
         )
 
 
@@ -97,17 +104,9 @@ def _public(config: Config) -> Config:
     }
 
 
-def _device(accelerator: str, slot: int) -> torch.device:
-    if accelerator != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda", slot % torch.cuda.device_count())
-    if accelerator == "cuda":
-        raise InputError("trainer.accelerator=cuda, but torch finds no GPU. Use auto or cpu.")
-    return torch.device("cpu")
-
-
 def _train(plan: Config, plans: Path, folder: Path, device: torch.device, tracker: Tracker) -> None:
     config, labels = plan["config"], plan["labels"]
-    slides, bags = _data(plans / plan["data"])
+    slides, bags = _data(plans / plan["data"], config["cluster"]["stage"])
     split = plan["splits"][str(config["fold"])]
     letters = np.array(list(read_json(plans / f"split-{split}.json")))
     roles = np.select([letters == "t", letters == "h"], ["train", "test"], "")
@@ -121,13 +120,14 @@ def _train(plan: Config, plans: Path, folder: Path, device: torch.device, tracke
         logged = len(history)
         if time.monotonic() - reported > 1:
             reported = time.monotonic()
-            write_json(folder / runs.PROGRESS, {"epoch": len(history), "seconds": seconds}, durable=False)
+            progress = {"epoch": len(history), "epochs": config["trainer"]["max_epochs"], "seconds": seconds}
+            write_json(folder / runs.PROGRESS, progress, durable=False)
 
     resume = folder / "resume.ckpt"
     model = functools.partial(build, config["aggregator"], Aggregator)
-    every = config["trainer"]["checkpoint_seconds"]
+    speed = {key: config["trainer"][key] for key in ("checkpoint_seconds", "resident")}
     fitted = fit(
-        model, task, recipe(config, config["seed"]), slides, bags, roles, device, resume, every, report
+        model, task, recipe(config, config["seed"]), slides, bags, roles, device, resume, report=report, **speed
     )
     results = {
         "parameters": sum(parameter.numel() for parameter in fitted.model.parameters()),
@@ -159,10 +159,9 @@ def _train(plan: Config, plans: Path, folder: Path, device: torch.device, tracke
     write_json(
         folder / "cost.json", {"steps": steps, "tiles": sizes.tolist(), "slides": slide_counts.tolist()}
     )
-    kept = {key: value for key, value in config.items() if key not in ("plan", "run")}
     write_text(
         folder / "config.yaml",
-        yaml.safe_dump(kept | _environment(device), sort_keys=False, allow_unicode=True),
+        yaml.safe_dump(config | _environment(device), sort_keys=False, allow_unicode=True),
     )
     identity = {
         "format_version": runs.FORMAT_VERSION,

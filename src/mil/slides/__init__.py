@@ -1,0 +1,1 @@
+"""Scanned slides: finding them, finding their tissue, and reading it as tiles."""

@@ -1,0 +1,1 @@
+"""An archive of slides on disk, and searching it."""

@@ -1,0 +1,1 @@
+"""Encoding a folder of slides, unattended."""
