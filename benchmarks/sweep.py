@@ -31,9 +31,13 @@ def main():
         print(f"slidebench: {ours:.0f} s, {memory:.0f} MB, AUROC {statistics.mean(scores):.3f}", flush=True)
         for peer in options.peers:
             splits = sorted(Path(out).rglob("split.csv"))
-            seconds, memory, text = timed(sys.executable, peer, options.data, *splits, "--epochs", options.epochs)
+            seconds, memory, text = timed(
+                sys.executable, peer, options.data, *splits, "--epochs", options.epochs
+            )
             score = statistics.mean(map(float, text.split()[-len(splits) :]))
-            print(f"{peer.stem}: {seconds:.0f} s, {memory:.0f} MB, AUROC {score:.3f}; {seconds / ours:.2f}× ours")
+            print(
+                f"{peer.stem}: {seconds:.0f} s, {memory:.0f} MB, AUROC {score:.3f}; {seconds / ours:.2f}× ours"
+            )
 
 
 if __name__ == "__main__":

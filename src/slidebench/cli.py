@@ -5,6 +5,8 @@ import importlib
 import os
 import signal
 import sys
+import warnings
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from mil.errors import InputError
@@ -53,19 +55,29 @@ def run(command: str) -> None:
             *(word for word in sys.argv[1:] if word not in ("-m", "--multirun", "-r", "--run")),
         ]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the wording to us
+    # torch-geometric raises this on import, in every worker.
+    notice = "ignore:`torch.jit.script` is deprecated"
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), notice]))
+    warnings.filterwarnings(*notice.split(":"))  # type: ignore[arg-type]
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop)
 
     def task(settings: Any) -> None:
-        importlib.import_module(f"slidebench.commands.{command}").main(config.plain(settings))
+        with _short_errors():  # here too, or Hydra would add a line of its own
+            importlib.import_module(f"slidebench.commands.{command}").main(config.plain(settings))
 
     try:
-        hydra.main(str(config.CONF), command, version_base="1.3")(task)()
-    except InputError as error:
-        sys.exit(f"Error: {error}")
+        with _short_errors():
+            hydra.main(str(config.CONF), command, version_base="1.3")(task)()
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"Error: {config.explain(error, command)}")
-    except (OSError, MemoryError, ModuleNotFoundError) as error:
+
+
+@contextlib.contextmanager
+def _short_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError, MemoryError, ModuleNotFoundError) as error:
         sys.exit(f"Error: {describe(error)}")
 
 

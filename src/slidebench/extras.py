@@ -1,7 +1,9 @@
 """Naming the extra that brings an optional library."""
 
 _EXTRAS = {
-    **dict.fromkeys(("timm", "openslide", "tifffile", "imagecodecs", "safetensors", "huggingface_hub"), "extract"),
+    **dict.fromkeys(
+        ("timm", "openslide", "tifffile", "imagecodecs", "safetensors", "huggingface_hub"), "extract"
+    ),
     "transformers": "transformers",
     "ray": "ray",
     "wandb_workspaces": "dashboard",

@@ -52,7 +52,9 @@ class Model:
 
     def bag(self, tiles: Tiles) -> Bag:
         if self.aggregator.needs_coords and tiles.coords is None:
-            raise InputError(f"{self.facts['aggregator']['name']} needs the tiles' coordinates, and there are none.")
+            raise InputError(
+                f"{self.facts['aggregator']['name']} needs the tiles' coordinates, and there are none."
+            )
         return self.aggregator.bag(tiles)
 
     def embed(self, bags: Bags) -> np.ndarray:

@@ -7,7 +7,7 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import pandas as pd
@@ -103,7 +103,7 @@ def _start(logger: Config, output_dir: Path, description: Config) -> Any:
     for mode in dict.fromkeys([logger["mode"], "offline"]):
         # By default the client sends the command line, the console, the host and paths.
         private = wandb.Settings(
-            mode=mode,
+            mode=cast(Any, mode),
             silent=True,
             console="off",
             host="",

@@ -26,7 +26,9 @@ class Bag:
     def converted(self, convert: Callable[[Tensor], Tensor]) -> "Bag":
         """The same bag with its arrays elsewhere, such as in pinned memory."""
         bag = Bag(Tiles(self.arrays["features"]), None, self.device)
-        bag.arrays = {name: a if a is None else convert(torch.as_tensor(a)) for name, a in self.arrays.items()}
+        bag.arrays = {
+            name: a if a is None else convert(torch.as_tensor(a)) for name, a in self.arrays.items()
+        }
         return bag
 
     @cached_property

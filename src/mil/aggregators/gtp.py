@@ -1,5 +1,7 @@
 """The graph transformer for pathology (Zheng et al., 2022), with a sparse adjacency."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -51,7 +53,7 @@ class GTP(Aggregator):
         self.batch_norm = nn.BatchNorm1d(hidden)
         self.assign = nn.Linear(hidden, clusters)
         self.token = nn.Parameter(torch.zeros(1, hidden))
-        self.blocks = nn.ModuleList(Block(hidden, 8) for _ in range(3))
+        self.blocks: Any = nn.ModuleList(Block(hidden, 8) for _ in range(3))
         self.norm = nn.LayerNorm(hidden)
         self.head = nn.Linear(hidden, outputs)
 

@@ -1,6 +1,7 @@
 """TransMIL (Shao et al., 2021)."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,9 @@ class Position(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.convolutions = nn.ModuleList(nn.Conv2d(width, width, size, groups=width) for size in (7, 5, 3))
+        self.convolutions: Any = nn.ModuleList(
+            nn.Conv2d(width, width, size, groups=width) for size in (7, 5, 3)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         """(side², width) to the same."""

@@ -27,14 +27,18 @@ class Encoding:
         self, encoder: Encoder, device: torch.device, precision: str = "auto", batch: int | None = None
     ) -> None:
         self.provenance, self.device, self.batch = encoder.provenance, device, batch or _BATCH[device.type]
-        self.encoder = encoder.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.encoder = encoder.to(device).to(memory_format=torch.channels_last)
         self.precision = choose_precision(precision, device, work=float("inf"))
 
     def _run(self, source: Path, *inputs: Any) -> Tensor:
         with torch.inference_mode(), autocast(self.precision, self.device):
             features: Tensor = self.encoder(*inputs).float().cpu()
-        if not features.half().isfinite().all() and (self.precision != "32-true" or not features.isfinite().all()):
-            raise InputError(f"{source} gave non-finite features in {self.precision}. Try trainer.precision=32-true.")
+        if not features.half().isfinite().all() and (
+            self.precision != "32-true" or not features.isfinite().all()
+        ):
+            raise InputError(
+                f"{source} gave non-finite features in {self.precision}. Try trainer.precision=32-true."
+            )
         return features
 
     def tiles(

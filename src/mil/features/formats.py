@@ -41,7 +41,9 @@ class About:
     tile_extent: float | None = None  # a tile's side, in that unit
 
 
-def require_alike(source: object, width: int, provenance: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+def require_alike(
+    source: object, width: int, provenance: Mapping[str, Any], expected: Mapping[str, Any]
+) -> None:
     """Refuse features that differ from the `width` and `provenance` of `expected`, as far as both say."""
     found, wanted = {**provenance, "width": width}, {**expected["provenance"], "width": expected["width"]}
     for name in ("width", *PROVENANCE):
@@ -189,7 +191,7 @@ def read_features(file: FeatureFile) -> tuple[Tiles, About]:
 
 
 def _about(embedding: bool, attributes: dict[str, Any]) -> About:
-    plain = {
+    plain: dict[str, Any] = {
         name: value.decode()
         if isinstance(value, bytes)
         else value.item()
@@ -200,9 +202,8 @@ def _about(embedding: bool, attributes: dict[str, Any]) -> About:
     }
     microns = plain.get("unit") == "um"
     extent = plain.get("tile_size_um", plain.get("tile_size")) if microns else plain.get("patch_size_level0")
-    if (
-        extent is None and "patch_size" in plain and "downsample" in attributes
-    ):  # CLAM: pixels of the level read
+    if extent is None and "patch_size" in plain and "downsample" in attributes:
+        # CLAM counts pixels of the level read.
         extent = plain["patch_size"] * float(np.mean(attributes["downsample"]))
     if "target_magnification" in plain and "mpp" not in plain:  # Trident: nominal, with 20× as 0.5 µm/px
         plain |= {"mpp": 10 / float(plain["target_magnification"]), "tile_px": plain.get("patch_size")}

@@ -59,7 +59,8 @@ class Entry:
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Entry":
-        return Entry(**fields | {"about": About(**fields["about"])})
+        fields = fields | {"about": About(**fields["about"])}
+        return Entry(**fields)
 
 
 class Store:
@@ -86,7 +87,9 @@ class Store:
         """A store at `root`, such as on a node's own disk, that holds these bags. Segments never change."""
         root.mkdir(parents=True, exist_ok=True, mode=0o700)
         with FileLock(root / ".lock"):
-            for name in {f"{entry.segment}.bin" for entry in entries} - {path.name for path in root.iterdir()}:
+            for name in {f"{entry.segment}.bin" for entry in entries} - {
+                path.name for path in root.iterdir()
+            }:
                 with atomic(root / name) as temporary:
                     shutil.copyfile(self.root / name, temporary)
         return Store(root)

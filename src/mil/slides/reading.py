@@ -42,7 +42,7 @@ def read_tiles(
             pixels = np.empty((len(corners), side, side, 3), np.uint8)
             for (x, y), out in zip(corners, pixels):
                 if not (trusted and direct(x, y, out)):
-                    out[:] = slide.read(x, y, level, (side, side))
+                    out[:] = np.asarray(slide.read(x, y, level, (side, side)))
             colors = pixels.sum(1, np.uint32).sum(1) / side**2
             return prepare(pixels), colors.astype(np.float32)
 

@@ -21,7 +21,9 @@ def _glass(pixels: np.ndarray) -> np.ndarray:
     if len(scanned):
         brightness = scanned.sum(1)
         red, green, blue = colour = np.median(scanned[brightness >= np.quantile(brightness, 0.98)], axis=0)
-        if colour.min() > 170 and green >= min(red, blue) - 3:  # pale tissue absorbs green, and glass does not
+        if (
+            colour.min() > 170 and green >= min(red, blue) - 3
+        ):  # pale tissue absorbs green, and glass does not
             return np.asarray(colour)
     return np.full(3, 255.0)
 
@@ -74,7 +76,9 @@ class Tiling:
         )
         rows, columns = np.nonzero((tissue >= self.min_tissue) & (ink <= 0.25))
         if not len(rows):
-            raise InputError(f"{slide.path} is empty: no tissue was found. Look at it, or lower tiling.min_tissue.")
+            raise InputError(
+                f"{slide.path} is empty: no tissue was found. Look at it, or lower tiling.min_tissue."
+            )
         cells = np.stack([columns, rows], 1)[np.argsort(columns // _STRIP, kind="stable")]
         if max(across, down) < 32:  # too few cells to make out
             side = 768 // max(across, down)

@@ -50,7 +50,9 @@ class Feed:
             self._kept[index] = needed.take(np.arange(len(needed))), derived
         return Bag(tiles, derived, device)
 
-    def epoch(self, order: Sequence[int], device: torch.device, most: int | None, rng: np.random.Generator) -> Iterator[Bag]:
+    def epoch(
+        self, order: Sequence[int], device: torch.device, most: int | None, rng: np.random.Generator
+    ) -> Iterator[Bag]:
         return (self.capped(index, device, most, rng) for index in order)
 
     def capped(self, index: int, device: torch.device, most: int | None, rng: np.random.Generator) -> Bag:

@@ -30,9 +30,13 @@ class ResidentFeed(Feed):
             if self._full:
                 return bag.converted(torch.Tensor.pin_memory if device.type == "cuda" else torch.clone)
             self._resident[index] = bag.converted(lambda array: array.to(device, copy=True))
-        return self._resident[index].converted(lambda array: array)  # a bag keeps its casts, so each step's is new
+        return self._resident[index].converted(
+            lambda array: array
+        )  # a bag keeps its casts, so each step's is new
 
-    def epoch(self, order: Sequence[int], device: torch.device, most: int | None, rng: np.random.Generator) -> Iterator[Bag]:
+    def epoch(
+        self, order: Sequence[int], device: torch.device, most: int | None, rng: np.random.Generator
+    ) -> Iterator[Bag]:
         if most is not None or len(self._resident) == len(self):
             return super().epoch(order, device, most, rng)
         return ahead(lambda index: self.whole(index, device), order, threads=2)

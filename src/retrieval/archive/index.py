@@ -35,7 +35,9 @@ class Matches:
 class Index:
     """Searches with one of the archive's methods, by default its first."""
 
-    def __init__(self, path: Path, build: Callable[[Any], Method], embedder: Embedder, method: str | None = None) -> None:
+    def __init__(
+        self, path: Path, build: Callable[[Any], Method], embedder: Embedder, method: str | None = None
+    ) -> None:
         with opened(path) as archive:
             about, self.slides = archive.methods(), archive.slides()
             self.name = method or next(iter(about))
@@ -97,13 +99,21 @@ class Index:
         """A query that the archive holds, by id or by content, has the patient and hospital recorded there."""
         slides = self.slides
         known = (slides.slide_id == name) | (slides.digest == tiles.features_digest())
-        own = known | (slides.patient_id == self._spelled("patient_id", patient)) if patient is not None else known
+        own = (
+            known | (slides.patient_id == self._spelled("patient_id", patient))
+            if patient is not None
+            else known
+        )
         if exclude == "patient" and patient is None and not own.any():
-            raise InputError(f"The archive does not know whose slide {name or 'this'} is. Give patient=ID, or leave exclude out.")
+            raise InputError(
+                f"The archive does not know whose slide {name or 'this'} is. Give patient=ID, or leave exclude out."
+            )
         if exclude == "site" and site is None:
             site = next(iter(pd.concat([slides.site[known], slides.site[own]])), UNKNOWN)
             if site == UNKNOWN:
-                raise InputError(f"The archive does not know the hospital of {name or 'the query'}. Give site=NAME.")
+                raise InputError(
+                    f"The archive does not know the hospital of {name or 'the query'}. Give site=NAME."
+                )
         patients = slides.patient_id[self._groups.isin(self._groups[own])] if own.any() else ()
         return Query(tiles, frozenset(patients), None if site is None else self._spelled("site", site))
 
@@ -126,16 +136,29 @@ class Index:
         require_choice("exclude", exclude or "patient", ("patient", "site"))
         tiles, name = self._tiles(query, coords)
         limited = any(limit is not None for limit in (exclude, patient, site))
-        asked = self._whose(tiles, name, exclude, patient, site) if limited or self._methods[self.name].supervised else Query(tiles)
+        asked = (
+            self._whose(tiles, name, exclude, patient, site)
+            if limited or self._methods[self.name].supervised
+            else Query(tiles)
+        )
         shelf, find = self._shelf(self.name, None if organ is None else self._spelled("organ", organ))
-        rows, distances = nearest_to(find(asked), (shelf.own(asked) & limited) | shelf.same_hospital(asked), k)
+        rows, distances = nearest_to(
+            find(asked), (shelf.own(asked) & limited) | shelf.same_hospital(asked), k
+        )
         found = shelf.slides.iloc[rows]
-        columns = {"rank": np.arange(len(rows)) + 1, "slide_id": found.slide_id, "patient_id": found.patient_id}
+        columns = {
+            "rank": np.arange(len(rows)) + 1,
+            "slide_id": found.slide_id,
+            "patient_id": found.patient_id,
+        }
         table = pd.DataFrame(
-            columns | {"diagnosis": found.label, "distance": distances, "organ": found.organ, "site": found.site}
+            columns
+            | {"diagnosis": found.label, "distance": distances, "organ": found.organ, "site": found.site}
         ).reset_index(drop=True)
         if table.empty:
             return Matches(table, None, None, 0)
         classes = list(zip(found.label, found.organ))
-        winner = classes[vote(np.array([classes.index(own) for own in classes]), np.arange(len(rows))[None])[0]]
+        winner = classes[
+            vote(np.array([classes.index(own) for own in classes]), np.arange(len(rows))[None])[0]
+        ]
         return Matches(table, winner[0], winner[1], classes.count(winner))

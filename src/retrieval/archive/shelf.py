@@ -22,7 +22,9 @@ Embedder = Callable[[bytes], Callable[[Tiles], np.ndarray]]
 @dataclass(frozen=True)
 class Query:
     tiles: Tiles
-    patients: frozenset[str] = frozenset()  # as the archive spells them: its own, and any that share its files
+    patients: frozenset[str] = (
+        frozenset()
+    )  # as the archive spells them: its own, and any that share its files
     site: str | None = None  # its hospital, if that is to be left out
 
     @property
@@ -45,7 +47,9 @@ class Fit:
 
     @staticmethod
     def on(slides: pd.DataFrame, exclude: str, content: bytes, organ: str | None = None) -> Fit:
-        return Fit(exclude, organ, sorted(set(slides.patient_id)), sorted(set(slides.get("site", []))), content)
+        return Fit(
+            exclude, organ, sorted(set(slides.patient_id)), sorted(set(slides.get("site", []))), content
+        )
 
     def saw(self, slides: pd.DataFrame) -> np.ndarray:
         return np.asarray(slides.patient_id.isin(self.patients))

@@ -40,7 +40,9 @@ class Archive:
         return [Fit(**json.loads(about), content=content) for about, content in rows]
 
     def slides(self) -> pd.DataFrame:
-        return pd.DataFrame(self._sql.execute("SELECT * FROM slides ORDER BY slide_id").fetchall(), columns=COLUMNS)
+        return pd.DataFrame(
+            self._sql.execute("SELECT * FROM slides ORDER BY slide_id").fetchall(), columns=COLUMNS
+        )
 
     def codes(self, method: str) -> list[np.ndarray]:
         """In the order of `slides`."""
@@ -52,18 +54,24 @@ class Archive:
         row = self._sql.execute("SELECT jpeg FROM thumbnails WHERE slide_id = ?", [slide_id]).fetchone()
         return row[0] if row else None
 
-    def add_method(self, name: str, about: dict[str, Any], fits: Sequence[Fit], sample: np.ndarray | None) -> None:
+    def add_method(
+        self, name: str, about: dict[str, Any], fits: Sequence[Fit], sample: np.ndarray | None
+    ) -> None:
         layout = {} if sample is None else {"dtype": sample.dtype.str, "shape": [-1, *sample.shape[1:]]}
         self._sql.execute("INSERT INTO methods VALUES (?, ?)", [name, json.dumps(about | layout)])
         for fit in fits:
             facts = {key: value for key, value in vars(fit).items() if key != "content"}
             self._sql.execute("INSERT INTO fits VALUES (?, ?, ?)", [name, json.dumps(facts), fit.content])
 
-    def add(self, slides: pd.DataFrame, codes: dict[str, Sequence[np.ndarray]], thumbnails: Iterable[bytes | None]) -> None:
+    def add(
+        self, slides: pd.DataFrame, codes: dict[str, Sequence[np.ndarray]], thumbnails: Iterable[bytes | None]
+    ) -> None:
         """Slides that are there already are replaced."""
         ids = slides.slide_id.tolist()
         self._sql.executemany("DELETE FROM slides WHERE slide_id = ?", zip(ids))
-        self._sql.executemany("INSERT INTO slides VALUES (?, ?, ?, ?, ?, ?, ?)", slides[COLUMNS].to_numpy().tolist())
+        self._sql.executemany(
+            "INSERT INTO slides VALUES (?, ?, ?, ?, ?, ?, ?)", slides[COLUMNS].to_numpy().tolist()
+        )
         for method, own in codes.items():
             rows = ((slide, method, code.tobytes()) for slide, code in zip(ids, own))
             self._sql.executemany("INSERT INTO codes VALUES (?, ?, ?)", rows)
@@ -72,7 +80,9 @@ class Archive:
 
     def remove(self, slide_ids: Iterable[str]) -> None:
         query = "DELETE FROM slides WHERE slide_id = ?"
-        if absent := [slide for slide in dict.fromkeys(slide_ids) if not self._sql.execute(query, [slide]).rowcount]:
+        if absent := [
+            slide for slide in dict.fromkeys(slide_ids) if not self._sql.execute(query, [slide]).rowcount
+        ]:
             raise InputError(
                 f"The archive has no slide {listing(absent)}, so nothing was removed. "
                 "Quote ids that are numbers, as in \"remove=['007']\"."
@@ -105,4 +115,6 @@ def opened(path: Path, writing: bool = False) -> Iterator[Archive]:
             yield Archive(sql)
             sql.execute("COMMIT")
     except sqlite3.DatabaseError as error:
-        raise InputError(f"{path} cannot be used as an archive ({error}), and is unchanged. Check the path and the disk.") from error
+        raise InputError(
+            f"{path} cannot be used as an archive ({error}), and is unchanged. Check the path and the disk."
+        ) from error

@@ -13,6 +13,7 @@ from mil.features.bags import Bags
 from mil.features.derived import Derivation
 from retrieval.archive.shelf import Finder, Fit, Learnt, Query, Shelf
 from retrieval.corpus import Corpus, Exclusion
+from retrieval.neighbours import nearest_to
 
 # From positions among an organ's slides to their distances (queries, slides). Infinity bars a candidate.
 Distances = Callable[[np.ndarray], np.ndarray]
@@ -95,6 +96,16 @@ class Coded(Method):
     def codes(self, bags: Bags) -> list[np.ndarray]:
         bags.precompute(self.derivation)
         return [bags.derived(self.derivation, index) for index in range(len(bags))]
+
+    def prepare(self, corpus: Corpus, exclusions: Sequence[Exclusion]) -> None:
+        """Compile what the method needs on one small slide, so that its cost leaves that out."""
+        if not self.supervised:
+            code = self.derivation(corpus.bags[int(corpus.bags.sizes().argmin())])
+            nearest_to(
+                self.gallery([code], corpus.slides[:1], np.ones(1, bool))([code, code])[0],
+                np.zeros(1, bool),
+                1,
+            )
 
     def folds(self, slides: pd.DataFrame, exclusion: Exclusion) -> np.ndarray:
         """Queries are measured by a gallery that did not learn from their fold."""

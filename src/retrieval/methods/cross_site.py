@@ -56,7 +56,7 @@ class CrossSite(Coded):
             plain = Euclidean(moments[:, 1:])
             return lambda queries: plain(np.asarray(queries)[:, 1:])
         tiles, centre, spread = moments[train, 0], moments[train, 1:].mean(0), moments[train, 1:].std(0)
-        scale = np.repeat(np.float32([1, _SPREAD_WEIGHT]), len(centre) // 2) / np.where(
+        scale = np.repeat(np.array([1, _SPREAD_WEIGHT], np.float32), len(centre) // 2) / np.where(
             spread > 1e-6 * spread.max(), spread, np.inf
         )
 

@@ -53,7 +53,9 @@ class Fusion(Method):
             [part.method.identity(part.corpus, rows, exclusion) for part in self.parts(corpus)],
         ]
 
-    def _fitted(self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+    def _fitted(
+        self, corpus: Corpus, rows: np.ndarray, exclusion: Exclusion
+    ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
         """The members' distances, each slide's fold, and the weights for each fold's queries."""
         slides = corpus.slides.iloc[rows]
         groups, labels, hospitals = (
@@ -100,7 +102,9 @@ class Fusion(Method):
             for exclusion in exclusions:
                 _, folds, weights = self._fitted(corpus, rows, exclusion)
                 for fold, own in weights.items():
-                    fits.append(Fit.on(corpus.slides.iloc[rows[folds != fold]], exclusion.name, own.tobytes(), organ))
+                    fits.append(
+                        Fit.on(corpus.slides.iloc[rows[folds != fold]], exclusion.name, own.tobytes(), organ)
+                    )
         return fits
 
     def finder(self, shelf: Shelf) -> Finder:

@@ -89,7 +89,11 @@ class Learned(Method):
         def prepared(number: int) -> tuple[Callable[..., np.ndarray], Euclidean, np.ndarray]:
             fit = shelf.learnt.fits[number]
             barred = fit.saw(shelf.slides) & (self.gallery == "held_out")
-            return shelf.learnt.embedder(fit.content), Euclidean([code[number] for code in shelf.codes]), barred
+            return (
+                shelf.learnt.embedder(fit.content),
+                Euclidean([code[number] for code in shelf.codes]),
+                barred,
+            )
 
         def find(query: Query) -> np.ndarray:
             number = shelf.learnt.fair_to(query)

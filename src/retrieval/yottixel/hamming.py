@@ -79,7 +79,7 @@ def _pairs(
         by_gallery[: blocks * LANES] = FAR
         for first in range(0, query_sizes[row], _QUERIES):
             offset = (query_starts[row] + first // LANES) * stride + first % LANES * query_blocks.itemsize
-            scan(
+            scan(  # type: ignore[call-arg]
                 np.int64(query_blocks.ctypes.data) + offset,
                 np.int64(gallery_blocks.ctypes.data) + gallery_starts[column] * stride,
                 blocks,

@@ -105,7 +105,7 @@ class Lookup:
         return totals
 
 
-_typed = numba.config.CPU_FEATURES
+_typed = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 _features = (get_host_cpu_features() if _typed is None else _typed).split(",")
 KERNEL = Lookup() if "+avx2" in _features and "+avx512vpopcntdq" not in _features else PopulationCount()
 

@@ -34,7 +34,7 @@ def _seeds(points: np.ndarray, draws: np.ndarray) -> np.ndarray:
         for i in range(n):
             total += nearest[i]
             running[i] = total
-        best, least = 0, np.inf
+        best, least = 0, np.float32(np.inf)
         for draw in draws[c]:
             candidate = min(np.searchsorted(running, draw * total, side="right"), n - 1)
             centres[c] = points[:, candidate]

@@ -104,4 +104,6 @@ class Yottixel(Coded):
         from retrieval.yottixel.hamming import Packed, distances
 
         packed = Packed.of(queries)
-        return bags.cache.save(*place, distances(packed, packed if gallery is queries else Packed.of(gallery)))
+        return bags.cache.save(
+            *place, distances(packed, packed if gallery is queries else Packed.of(gallery))
+        )

@@ -19,10 +19,14 @@ class _Side:
         octets = torch.from_numpy(np.concatenate(filled).view(np.uint8)).to(device)
         bits = (octets[:, :, None] >> torch.arange(8, dtype=torch.uint8, device=device) & 1).flatten(1)
         self.signs = bits.half().mul_(2).sub_(1)
-        self.sizes, lengths = (torch.tensor([len(bag) for bag in some], device=device) for some in (bags, filled))
+        self.sizes, lengths = (
+            torch.tensor([len(bag) for bag in some], device=device) for some in (bags, filled)
+        )
         self.starts = lengths.cumsum(0) - lengths
         self.bag = torch.repeat_interleave(lengths)
-        self.filler = torch.arange(len(self.bag), device=device) - self.starts[self.bag] >= self.sizes[self.bag]
+        self.filler = (
+            torch.arange(len(self.bag), device=device) - self.starts[self.bag] >= self.sizes[self.bag]
+        )
 
     def medians(self, products: Tensor) -> Tensor:
         """Each bag's median distance, from the best products (barcodes, others) of its barcodes."""
@@ -33,7 +37,9 @@ class _Side:
         return (ordered[self.starts + (self.sizes - 1) // 2] + ordered[self.starts + self.sizes // 2]) / 2
 
 
-def distances_by_product(queries: Sequence[np.ndarray], gallery: Sequence[np.ndarray], device: torch.device) -> np.ndarray:
+def distances_by_product(
+    queries: Sequence[np.ndarray], gallery: Sequence[np.ndarray], device: torch.device
+) -> np.ndarray:
     """The same as `hamming.distances`."""
     mine, theirs = _Side(queries, device), _Side(gallery, device)
     there = torch.full((len(mine.bag), len(gallery)), -torch.inf, device=device)

@@ -26,7 +26,9 @@ def main(config: Config) -> None:
         with gate(cache):
             unfinished = (folder for folder, done in runs.folders(output_dir / "runs") if not done)
             if in_use(cache) or any(is_locked(folder / runs.LOCK) for folder in unfinished):
-                raise InputError(f"{cache} is in use by another command, so nothing was deleted. Try again when that ends.")
+                raise InputError(
+                    f"{cache} is in use by another command, so nothing was deleted. Try again when that ends."
+                )
             for part in filter(lambda part: (cache / part).exists(), parts):
                 # Out of sight first, so that a kill cannot leave half of it looking whole.
                 shutil.rmtree(cache / ".deleted", ignore_errors=True)

@@ -26,7 +26,9 @@ def main(config: Config) -> None:
     removed = config["remove"] if isinstance(config["remove"], list) else [config["remove"]]
     adding = dataset["table"] is not None or dataset.get("generate")
     if not adding and not (removed and file.exists()):
-        raise InputError("Name the slides to add with dataset.table and dataset.features, or to remove from an archive with remove=[ID].")
+        raise InputError(
+            "Name the slides to add with dataset.table and dataset.features, or to remove from an archive with remove=[ID]."
+        )
     with opened(file, writing=True) as archive:
         archive.remove(slide_name(str(slide)) for slide in removed)
         if adding:
@@ -40,8 +42,13 @@ def _add(archive: Archive, config: Config) -> None:
     inputs, nodes = Inputs(output_dir), _nodes(config, about)
     cohort = inputs.cohort(config["dataset"], ("label",))
     choices, _ = methods.choose(inputs, config | {"methods": nodes}, lenient=False)
-    if any(choice.method.combines for choice in choices) and len({choice.folder for choice in choices} - {None}) > 1:
-        raise InputError("A query is one feature file, so an archive can combine only methods that read the same features.")
+    if (
+        any(choice.method.combines for choice in choices)
+        and len({choice.folder for choice in choices} - {None}) > 1
+    ):
+        raise InputError(
+            "A query is one feature file, so an archive can combine only methods that read the same features."
+        )
     cohort = methods.shared_slides(cohort, choices, config["dataset"]["skip_missing"])
     cohort, pipelines = methods.bind(inputs, cohort, choices)
     inputs.tell(cohort)
@@ -58,12 +65,16 @@ def _add(archive: Archive, config: Config) -> None:
             facts = {"node": node, "width": bags.width, "provenance": bags.provenance}
             archive.add_method(name, facts, fits.get(name, []), next(iter(codes[name]), None))
     # Tiles say more about a slide than an embedding does.
-    choice = min((choice for choice in choices if choice.folder), key=lambda choice: choice.method.reads_embeddings)
+    choice = min(
+        (choice for choice in choices if choice.folder), key=lambda choice: choice.method.reads_embeddings
+    )
     assert choice.folder
     bags, folder = pipelines[choice.name].corpus.bags, choice.folder
     slides = _rows(cohort, pipelines[choice.name], archive.slides())
     files = (folder.file(str(folder.name_of(slide))).path for slide in slides.slide_id)
-    archive.add(slides, codes, (card(file, bags[row], bags.entries[row].about) for row, file in enumerate(files)))
+    archive.add(
+        slides, codes, (card(file, bags[row], bags.entries[row].about) for row, file in enumerate(files))
+    )
 
 
 def _nodes(config: Config, about: Config) -> Config:
@@ -83,16 +94,23 @@ def _nodes(config: Config, about: Config) -> Config:
     return dict(typed)
 
 
-def _learn(inputs: Inputs, cohort: Cohort, choices: list[methods.Choice], output_dir: Path) -> dict[str, list[Fit]]:
+def _learn(
+    inputs: Inputs, cohort: Cohort, choices: list[methods.Choice], output_dir: Path
+) -> dict[str, list[Fit]]:
     """Supervised methods learn from the slides and folds that `evaluate` would use."""
     if not any(choice.method.supervised for choice in choices):
         return {}
     try:
         cohort, pipelines = methods.bind(
-            inputs, searchable(cohort), choices, lambda *which: functools.partial(train_models, output_dir, *which)
+            inputs,
+            searchable(cohort),
+            choices,
+            lambda *which: functools.partial(train_models, output_dir, *which),
         )
     except Unavailable as reason:
-        raise InputError(f"A supervised method has nothing to learn from: {reason}. Add slides or use mean.") from None
+        raise InputError(
+            f"A supervised method has nothing to learn from: {reason}. Add slides or use mean."
+        ) from None
     barred, fits = exclusions(cohort.slides)[:2], {}
     for name, pipeline in pipelines.items():
         pipeline.method.prepare(pipeline.corpus, barred)

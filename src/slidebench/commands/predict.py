@@ -28,13 +28,17 @@ def main(config: Config) -> None:
     if config["mpp"] is not None:
         require_number("mpp", config["mpp"], 0.02, 20)
     if (output_dir / "metrics.json").exists():
-        raise InputError(f"{output_dir} is a run's folder, whose predictions.csv would be lost. Choose another output_dir.")
+        raise InputError(
+            f"{output_dir} is a run's folder, whose predictions.csv would be lost. Choose another output_dir."
+        )
     ensemble = Ensemble.load(path(config["runs"], "runs", "multirun/runs/lung"))
     task, metrics = ensemble.task, ensemble.runs[0].metrics
     slides, files = cases(config, ensemble, output_dir)
-    report = Report(f"Predictions of {metrics['aggregator']} trained on {titled(metrics['dataset'], metrics['synthetic'])}")
+    report = Report(
+        f"Predictions of {metrics['aggregator']} trained on {titled(metrics['dataset'], metrics['synthetic'])}"
+    )
     labelled, exposed = task.columns[0] in slides, seen(ensemble, slides)
-    by_all = exposed.all(1)
+    by_all = np.asarray(exposed.all(1))
     if labelled and by_all.all():
         raise InputError(
             "Every one of these patients was in the training data of every run, so none can be scored. Use another "
@@ -42,13 +46,18 @@ def main(config: Config) -> None:
         )
     if by_all.any():
         fate = "They are left out" if labelled else "Their predictions are optimistic"
-        report.find(f"Every run trained on the patients of {count(int(by_all.sum()), 'slide')} ({listing(slides.slide_id[by_all], 3)}). {fate}.", caution=True)
+        report.find(
+            f"Every run trained on the patients of {count(int(by_all.sum()), 'slide')} ({listing(slides.slide_id[by_all], 3)}). {fate}.",
+            caution=True,
+        )
     kept = ~by_all | (not labelled)
     slides, usable = slides[kept].reset_index(drop=True), (~exposed | by_all[:, None])[kept]
     estimates = _predict(config, ensemble, slides, files, usable, report, output_dir)
     predictions = task.predictions(slides, estimates)
     report.save("predictions", predictions.assign(models=usable.sum(1), trained_on=by_all[kept]))
-    report.find(f"Predicted {count(len(slides), 'slide')} with {count(len(ensemble.models), 'run')}. Each slide's prediction is the mean over the runs that did not train on its patient.")
+    report.find(
+        f"Predicted {count(len(slides), 'slide')} with {count(len(ensemble.models), 'run')}. Each slide's prediction is the mean over the runs that did not train on its patient."
+    )
     if labelled:
         from slidebench.stats.external import scores_with_intervals
 
@@ -60,7 +69,9 @@ def main(config: Config) -> None:
             if pd.isna(main_score.value)
             else f"{task.metric} is {main_score.value:.3f}, 95% interval {main_score.ci_low:.3f} to {main_score.ci_high:.3f}."
         )
-    report.section("Predictions").table(predictions.head(2000), "The first 2,000 at most; predictions.csv has them all.")
+    report.section("Predictions").table(
+        predictions.head(2000), "The first 2,000 at most; predictions.csv has them all."
+    )
     for finding in report.findings:
         say(finding.text)
     say(f"Predictions: {report.write(output_dir, 'predictions.html')}")
@@ -81,7 +92,9 @@ def _predict(
         from mil.slides.folders import find_slides
 
         scans = find_slides(path(config["slides"], "slides", "scans"), ignored=output_dir)
-    values, cards, in_microns = {}, [], []
+    values: dict[int, dict[str, float]] = {}
+    cards: list[tuple[bytes | None, str]] = []
+    in_microns = []
     numbers = bag_numbers(slides, ensemble.facts["bags"], ensemble.task.columns)
     with counting("Predicting", len(slides)) as advance:
         for rows in slides.groupby(numbers).indices.values():
@@ -94,18 +107,37 @@ def _predict(
             ends = np.cumsum([len(tiles) for tiles, _ in read])
             for name, (tiles, about), end in zip(names, read, ends):
                 if prediction.attention is not None and tiles.coords is not None:
-                    attention, stem = prediction.attention[end - len(tiles) : end], output_dir / "heatmaps" / name
-                    picture, top = write_heatmap(stem, tiles.coords, about, attention, scans.get(name), config["mpp"], config["top_tiles"])
+                    attention, stem = (
+                        prediction.attention[end - len(tiles) : end],
+                        output_dir / "heatmaps" / name,
+                    )
+                    picture, top = write_heatmap(
+                        stem,
+                        tiles.coords,
+                        about,
+                        attention,
+                        scans.get(name),
+                        config["mpp"],
+                        config["top_tiles"],
+                    )
                     report.save("top_tiles", top.assign(slide_id=name)[["slide_id", *top]])
                     cards.append((jpeg(picture) if len(cards) < _SHOWN else None, name))
                     in_microns += [name] * (about.microns and not config["mpp"] and name not in scans)
             advance(len(rows))
     if cards:
         section = report.section("Heatmaps")
-        section.text("Colour is a tile's rank of attention within its slide, from purple (least) to yellow (most). The full pictures and GeoJSON files are in the folder heatmaps.")
+        section.text(
+            "Colour is a tile's rank of attention within its slide, from purple (least) to yellow (most). The full pictures and GeoJSON files are in the folder heatmaps."
+        )
         section.cards(cards[:_SHOWN])
     if config["heatmaps"] and len(cards) < len(slides):
-        report.find(f"There is no heatmap for {count(len(slides) - len(cards), 'slide')} whose files have no coordinates.", caution=True)
+        report.find(
+            f"There is no heatmap for {count(len(slides) - len(cards), 'slide')} whose files have no coordinates.",
+            caution=True,
+        )
     if in_microns:
-        report.find(f"The coordinates of {listing(in_microns, 3)} are in microns, so GeoJSON needs slides=FOLDER or mpp=NUMBER.", caution=True)
+        report.find(
+            f"The coordinates of {listing(in_microns, 3)} are in microns, so GeoJSON needs slides=FOLDER or mpp=NUMBER.",
+            caution=True,
+        )
     return pd.DataFrame([values[row] for row in range(len(slides))])

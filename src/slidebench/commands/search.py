@@ -26,7 +26,9 @@ def main(config: Config) -> None:
     files = _queries(config, index, output_dir)
     limits = {name: config[name] for name in ("k", "organ", "exclude", "patient", "site")}
     found = {name: index.search(file, **limits) for name, file in files.items()}
-    report = Report(f"Nearest cases by {index.name}" + " (synthetic data)" * bool(index.slides.synthetic.any()))
+    report = Report(
+        f"Nearest cases by {index.name}" + " (synthetic data)" * bool(index.slides.synthetic.any())
+    )
     with opened(index.path) as archive:
         for name, matches in list(found.items())[:_SHOWN]:
             report.find(_sentence(name, matches))
@@ -41,7 +43,9 @@ def main(config: Config) -> None:
                 section.cards(cards)
             section.table(matches.table, "A smaller distance is a closer match.")
     if len(found) > _SHOWN:
-        report.find(f"The other {len(found) - _SHOWN:,} queries are in matches.csv and votes.csv.", caution=True)
+        report.find(
+            f"The other {len(found) - _SHOWN:,} queries are in matches.csv and votes.csv.", caution=True
+        )
     table = pd.concat({name: matches.table for name, matches in found.items()}, names=["query", None])
     report.save("matches", table.reset_index("query"))
     votes = [(name, own.diagnosis, own.organ, own.votes, len(own.table)) for name, own in found.items()]
@@ -60,7 +64,10 @@ def _queries(config: Config, index: Index, output_dir: Path) -> dict[str, Featur
     query = path(config["query"], "query", "new_slide.h5")
     if not query.exists():
         raise InputError(f"The query {query} does not exist. Check the path.")
-    if any(file.name.lower().endswith(FEATURE_SUFFIXES) for file in (query.rglob("*") if query.is_dir() else [query])):
+    if any(
+        file.name.lower().endswith(FEATURE_SUFFIXES)
+        for file in (query.rglob("*") if query.is_dir() else [query])
+    ):
         return feature_files(query)
     from mil.slides.folders import find_slides
     from slidebench.extraction.extraction import extract
@@ -72,6 +79,11 @@ def _queries(config: Config, index: Index, output_dir: Path) -> dict[str, Featur
                 f"{index.path} does not name an encoder that slidebench has. Choose it with encoder=NAME, "
                 "or give a feature file as the query."
             )
-        config = plain(hydra.compose("search", [*typed_overrides(["mpp", "tiling", "trainer", "batch", "dataset"]), f"encoder={encoder}"]))
+        config = plain(
+            hydra.compose(
+                "search",
+                [*typed_overrides(["mpp", "tiling", "trainer", "batch", "dataset"]), f"encoder={encoder}"],
+            )
+        )
     folder = extract(config, slides, output_dir / "features", output_dir)
     return {name: FeatureFile(folder / f"{name}.h5") for name in slides}

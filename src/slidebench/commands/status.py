@@ -20,17 +20,25 @@ def main(config: Config) -> None:
     progress, failures = {}, defaultdict(list)
     for folder, done in runs.folders(root):
         state = "finished" if done else "waiting"
-        if not done and (so_far := runs.read_if_there(folder / runs.PROGRESS)) and is_locked(folder / runs.LOCK):
+        if (
+            not done
+            and (so_far := runs.read_if_there(folder / runs.PROGRESS))
+            and is_locked(folder / runs.LOCK)
+        ):
             state, progress[folder] = "running", so_far
         elif not done and (failure := runs.read_if_there(folder / runs.FAILURE)):
             state = "failed"
             failures[failure["cause"]].append(folder.relative_to(root))
         groups[folder.parent][state].append(folder)
     totals = {state: sum(len(group[state]) for group in groups.values()) for state in _STATES}
-    say(f"{count(sum(totals.values()), 'run')} in {root}: {listing(f'{n:,} {state}' for state, n in totals.items())}")
+    say(
+        f"{count(sum(totals.values()), 'run')} in {root}: {listing(f'{n:,} {state}' for state, n in totals.items())}"
+    )
     for parent, group in groups.items():
         if len(groups) <= 40 or any(group[state] for state in _STATES[1:]):
-            say(f"  {parent.relative_to(root)}: {listing(f'{len(own)} {state}' for state, own in group.items() if own)}")
+            say(
+                f"  {parent.relative_to(root)}: {listing(f'{len(own)} {state}' for state, own in group.items() if own)}"
+            )
     for folder, so_far in progress.items():
         say(f"Running: {folder.relative_to(root)}, after epoch {so_far['epoch']}")
     for cause, folders in failures.items():
@@ -52,7 +60,11 @@ def _seconds_left(groups: list[dict[str, list[Path]]], progress: dict[Path, Conf
         known = [own["seconds"] / own["epoch"] * own["epochs"] for own in running]
         known += [runs.Run(folder).metrics["train_seconds"] for folder in group["finished"][-_SAMPLE:]]
         paces.append(fmean(known) if known else None)
-        left.append(len(group["running"]) + len(group["waiting"]) - sum(own["epoch"] / own["epochs"] for own in running))
+        left.append(
+            len(group["running"])
+            + len(group["waiting"])
+            - sum(own["epoch"] / own["epochs"] for own in running)
+        )
     if not any(paces):
         return None
     usual = fmean(filter(None, paces))

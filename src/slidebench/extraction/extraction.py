@@ -27,14 +27,18 @@ def extract(config: Config, slides: dict[str, Path], features: Path, output_dir:
             part["weights"] = str(Path(str(part["weights"])).expanduser().absolute())
     from slidebench.extraction.worker import extract_share
 
-    settings = {key: config[key] for key in ("encoder", "tiling", "trainer", "batch")} | {"features": str(features)}
+    settings = {key: config[key] for key in ("encoder", "tiling", "trainer", "batch")} | {
+        "features": str(features)
+    }
     pool = open_pool(output_dir, _NEEDS, config["trainer"]["accelerator"])
-    shares = pool.shares([[name, str(path), mpp.get(name)] for name, path in slides.items()], per_worker=True)
+    shares = pool.shares([(name, str(path), mpp.get(name)) for name, path in slides.items()], per_worker=True)
     failures: dict[str, str] = {}
     for share, result in zip(shares, pool.run(extract_share, [settings | {"slides": s} for s in shares])):
         if isinstance(result, Failure) and len(shares) == 1:
             raise InputError(result.cause)
-        unfinished = [name for name, _, _ in share if not (features / slug(node["name"]) / f"{name}.h5").exists()]
+        unfinished = [
+            name for name, _, _ in share if not (features / slug(node["name"]) / f"{name}.h5").exists()
+        ]
         failures |= dict.fromkeys(unfinished, result.cause) if isinstance(result, Failure) else result
     report = output_dir / f"extract-failures-{slug(node['name'])}.csv"
     report.unlink(missing_ok=True)

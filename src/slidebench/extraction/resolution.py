@@ -20,7 +20,9 @@ def overrides(config: Config, slides: Collection[str]) -> dict[str, float]:
     file = dataset["slide_table"] or dataset["table"]
     if file is None:
         if isinstance(typed, str):
-            raise InputError(f"mpp must be a number such as 0.25, or a column of dataset.table, not {typed!r}.")
+            raise InputError(
+                f"mpp must be a number such as 0.25, or a column of dataset.table, not {typed!r}."
+            )
         return found
     slide, column = str(dataset["slide"]), typed if isinstance(typed, str) else "mpp"
     table = read_table(path(file, "dataset.table", "slides.csv"), [slide, column], dataset["sheet"])

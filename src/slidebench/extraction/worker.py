@@ -15,9 +15,9 @@ from mil.features.folders import thumbnail_path
 from mil.features.writing import recorded
 from mil.files import atomic, digest, slug
 from mil.precision import choose_device
-from mil.training.recipe import PRECISIONS
 from mil.slides.slide import open_slide
 from mil.slides.tissue import Tiling
+from mil.training.recipe import PRECISIONS
 from slidebench.cli import describe
 from slidebench.config import Config, build
 from slidebench.console import duration, say, status
@@ -35,7 +35,7 @@ class _Stage:
         encoder = build({key: node[key] for key in node if key != "tiles"}, kind).load()
         self.encoding = Encoding(encoder, device, trainer["precision"], config["batch"])
         steps = digest(encoder.provenance.get("preprocessing"), *depends_on)
-        self.facts = {"encoder": str(node["name"])} | encoder.provenance | {"preprocessing": steps}
+        self.facts: Config = {"encoder": str(node["name"])} | encoder.provenance | {"preprocessing": steps}
         self.folder = Path(config["features"], slug(str(node["name"])))
         (self.folder / ".locks").mkdir(parents=True, exist_ok=True)
         for file in self.folder.glob("*.h5"):
@@ -81,7 +81,10 @@ class _Worker:
     def extract(self, name: str, path: Path, mpp: float | None, wait: bool) -> str:
         with FileLock(self.tiles.folder / ".locks" / digest(name), timeout=-1 if wait else 0):
             made, outcome = self.tiles.made(name), "finished already"
-            if made and (made["source"] != _fingerprint(path) or abs((mpp or made["slide_mpp"]) / made["slide_mpp"] - 1) > 0.01):
+            if made and (
+                made["source"] != _fingerprint(path)
+                or abs((mpp or made["slide_mpp"]) / made["slide_mpp"] - 1) > 0.01
+            ):
                 raise InputError(
                     f"{self.tiles.file(name)} was made at {made['slide_mpp']:g} µm/px from another version of "
                     f"{path}, or with another mpp. It is kept; delete it to extract the slide again."

@@ -25,7 +25,9 @@ def tile_extent(coords: np.ndarray, about: About) -> float:
     return float(found[counts.argmax()]) if len(found) else 256.0
 
 
-def painted(coords: np.ndarray, extent: float, values: np.ndarray, area: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def painted(
+    coords: np.ndarray, extent: float, values: np.ndarray, area: np.ndarray, size: tuple[int, int]
+) -> np.ndarray:
     """An image (height, width) of `size` that spans `area`, holding each tile's value.
 
     Overlapping tiles are averaged, and pixels under none are NaN. Each edge is scaled on its own, so
@@ -36,7 +38,7 @@ def painted(coords: np.ndarray, extent: float, values: np.ndarray, area: np.ndar
     high = np.clip(np.rint((coords + extent) * scale), low + 1, size).astype(int)
     sums = np.zeros((2, size[1] + 1, size[0] + 1))
     for x, y, sign in ((low, low, 1), (high, low, -1), (low, high, -1), (high, high, 1)):
-        for plane, amount in zip(sums, (values, 1)):
+        for plane, amount in zip(sums, (values, np.ones(len(values)))):
             np.add.at(plane, (y[:, 1], x[:, 0]), sign * amount)
     total, covering = sums.cumsum(1).cumsum(2)[:, :-1, :-1]
     return np.asarray(total / np.where(covering > 0.5, covering, np.nan))

@@ -36,14 +36,16 @@ def run_share(function: Callable[[Any], Any], file: Path, unused_config: Any) ->
     sys.path += [entry for entry in work["search_path"] if entry not in sys.path]
     try:
         return function(work["shares"][HydraConfig.get().job.num])
-    except Exception as error:  # Hydra would hold it until every job had ended, and then lose the others' results
+    except (
+        Exception
+    ) as error:  # Hydra would hold it until every job had ended, and then lose the others' results
         return Failure(describe(error))
 
 
 @functools.cache
 def slot() -> int:
     """A number for this process, to spread workers over GPUs: that of the first job that it ran."""
-    return int(HydraConfig.get().job.get("num", 0)) if HydraConfig.initialized() else os.getpid()
+    return int(HydraConfig.get().job.num) if HydraConfig.initialized() else os.getpid()
 
 
 @functools.cache

@@ -19,7 +19,9 @@ def _ask(*command: str) -> str:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", "it is not installed here").strip()
-        raise InputError(f"launcher=slurm needs {command[0]}, but {cause}. Run on the cluster's login node.") from error
+        raise InputError(
+            f"launcher=slurm needs {command[0]}, but {cause}. Run on the cluster's login node."
+        ) from error
 
 
 class Slurm(Pool):
@@ -29,9 +31,13 @@ class Slurm(Pool):
         job = self.settings
         rows = [line.split("|") for line in _ask("sinfo", "-h", "-e", "-o", "%P|%c|%m|%G|%l").splitlines()]
         named = str(job.partition).split(",")
-        rows = [row for row in rows if (row[0].rstrip("*") in named if job.partition else row[0].endswith("*"))]
+        rows = [
+            row for row in rows if (row[0].rstrip("*") in named if job.partition else row[0].endswith("*"))
+        ]
         if not rows:
-            raise InputError(f"Slurm has no partition {job.partition or 'by default'}. Set hydra.launcher.partition.")
+            raise InputError(
+                f"Slurm has no partition {job.partition or 'by default'}. Set hydra.launcher.partition."
+            )
         typed_gpus = bool(job.gres or job.gpus_per_task)
         if job.gpus_per_node is None and not typed_gpus and gpu and any("gpu" in row[3] for row in rows):
             job.gpus_per_node = 1
@@ -76,7 +82,9 @@ class Slurm(Pool):
                 break
             seen |= queued
         if wait([outcome], 5).not_done:
-            raise InputError(f"Slurm ended a job before it finished. Its logs are in {self.output_dir / 'logs'}.")
+            raise InputError(
+                f"Slurm ended a job before it finished. Its logs are in {self.output_dir / 'logs'}."
+            )
         return outcome.result()
 
 

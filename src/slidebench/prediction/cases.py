@@ -18,7 +18,9 @@ from slidebench.prediction.exposure import known_patients
 _AS_TRAINED = ("label", "time", "event", "censored")  # columns, unless they are typed
 
 
-def cases(config: Config, ensemble: Ensemble, output_dir: Path) -> tuple[pd.DataFrame, dict[str, FeatureFile]]:
+def cases(
+    config: Config, ensemble: Ensemble, output_dir: Path
+) -> tuple[pd.DataFrame, dict[str, FeatureFile]]:
     """A row per slide with its `digest`, and each slide's file. Every file has been checked against the models."""
     dataset, trained = config["dataset"], ensemble.runs[0].config
     root = path(config["features"] or dataset["features"], "features", "new_features")
@@ -28,10 +30,14 @@ def cases(config: Config, ensemble: Ensemble, output_dir: Path) -> tuple[pd.Data
     files = feature_files(root, coords)
     if dataset["table"] is None:
         patients = known_patients(ensemble)
-        slides = pd.DataFrame({"slide_id": list(files), "patient_id": [patients.get(name, name) for name in files]})
+        slides = pd.DataFrame(
+            {"slide_id": list(files), "patient_id": [patients.get(name, name) for name in files]}
+        )
     else:
         inputs = Inputs(output_dir)
-        cohort = with_files(_listed(inputs, dataset, ensemble), FeatureFolder(root, coords), dataset["skip_missing"])
+        cohort = with_files(
+            _listed(inputs, dataset, ensemble), FeatureFolder(root, coords), dataset["skip_missing"]
+        )
         inputs.tell(cohort)
         slides = cohort.slides
     digests, problems = [], []
@@ -40,12 +46,16 @@ def cases(config: Config, ensemble: Ensemble, output_dir: Path) -> tuple[pd.Data
             tiles, about = read_features(file)
             require_alike(file, tiles.features.shape[1], about.provenance, ensemble.facts)
             if ensemble.models[0].aggregator.needs_coords and tiles.coords is None:
-                raise InputError(f"{file} has no coordinates, which this model needs. Give their folder as dataset.coords.")
+                raise InputError(
+                    f"{file} has no coordinates, which this model needs. Give their folder as dataset.coords."
+                )
             digests.append(tiles.features_digest())
         except InputError as error:
             problems.append(error)
     if problems:
-        raise InputError(f"{count(len(problems), 'feature file')} cannot be used with these runs:{bullets(problems, 10)}")
+        raise InputError(
+            f"{count(len(problems), 'feature file')} cannot be used with these runs:{bullets(problems, 10)}"
+        )
     return slides.assign(digest=digests), files
 
 
@@ -67,5 +77,7 @@ def _listed(inputs: Inputs, dataset: Config, ensemble: Ensemble) -> Cohort:
             f"{dataset['table']} has the labels {listing(unknown)}, but the model knows {listing(task.state['classes'])}. "
             "Rename them with dataset.classes, or keep the others with dataset.where."
         )
-    cohort = cohort.with_slides(cohort.slides.assign(label=cohort.slides.label.map(lambda label: names[key(label)])))
+    cohort = cohort.with_slides(
+        cohort.slides.assign(label=cohort.slides.label.map(lambda label: names[key(label)]))
+    )
     return cohort.without(cohort.slides.label.isna(), "of classes that training left out")

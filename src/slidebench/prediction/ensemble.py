@@ -37,7 +37,9 @@ class Ensemble:
             raise InputError(f"{folder} holds no finished run. Point at a folder under output_dir/runs.")
         settings = {(run.metrics["data_digest"], run.metrics["setting_digest"]): run for run in found}
         if len(settings) > 1:
-            named = (f"{run.folder} {run.metrics['task']} {run.metrics['setting']}" for run in settings.values())
+            named = (
+                f"{run.folder} {run.metrics['task']} {run.metrics['setting']}" for run in settings.values()
+            )
             raise InputError(
                 f"{folder} holds runs of {len(settings)} settings, and an ensemble is of one. Choose a deeper folder, "
                 f"or copy one setting's runs into their own. One run of each:{bullets(named)}"
@@ -64,7 +66,11 @@ class Ensemble:
         else:
             tiles = features if isinstance(features, Tiles) else Tiles.of(features, coords)
         require_alike("The slide", tiles.features.shape[1], provenance, self.facts)
-        bag, estimates, scores = self.models[0].bag(tiles), [], []  # one setting, so one graph serves them all
+        bag, estimates, scores = (
+            self.models[0].bag(tiles),
+            [],
+            [],
+        )  # one setting, so one graph serves them all
         for model in self.models:
             output = model.aggregator(bag)
             estimates.append(model.task.estimates(output.logits[None].cpu().double()))

@@ -22,7 +22,13 @@ _OPACITY = 0.6
 
 
 def write_heatmap(
-    stem: Path, coords: np.ndarray, about: About, attention: np.ndarray, scan: Path | None, mpp: float | None, top: int
+    stem: Path,
+    coords: np.ndarray,
+    about: About,
+    attention: np.ndarray,
+    scan: Path | None,
+    mpp: float | None,
+    top: int,
 ) -> tuple[Image.Image, pd.DataFrame]:
     """Write `stem`.png and, where level-0 pixels are known, `stem`.geojson. Returns the picture and the top tiles."""
     percentile = (pd.Series(attention).rank().to_numpy() - 0.5) / len(attention)
@@ -38,7 +44,9 @@ def write_heatmap(
         else:
             area = np.array([slide.width, slide.height])
             if (coords.max(0) >= area).any():
-                raise InputError(f"{scan} is {slide.width} × {slide.height} pixels, but its tiles reach {coords.max(0)}. Check that it is the same scan.")
+                raise InputError(
+                    f"{scan} is {slide.width} × {slide.height} pixels, but its tiles reach {coords.max(0)}. Check that it is the same scan."
+                )
             background = slide.thumbnail(_LONGEST_PX)
             if len(best):
                 _save(_strip(slide, coords[best], extent), stem.parent / "top_tiles" / f"{stem.name}.png")
@@ -48,7 +56,11 @@ def write_heatmap(
     background.paste(overlay := Image.fromarray(colours), mask=overlay)
     _save(background, stem.with_name(f"{stem.name}.png"))
     if mpp or not about.microns:
-        write_text(stem.with_name(f"{stem.name}.geojson"), _geojson(coords, extent, attention, percentile), durable=False)
+        write_text(
+            stem.with_name(f"{stem.name}.geojson"),
+            _geojson(coords, extent, attention, percentile),
+            durable=False,
+        )
     unit = "µm" if about.microns and not mpp else "px"
     columns = {"rank": np.arange(len(best)) + 1, "tile": best, "x": coords[best, 0], "y": coords[best, 1]}
     return background, pd.DataFrame(columns | {"size": extent, "unit": unit, "attention": attention[best]})
@@ -73,9 +85,19 @@ def _geojson(coords: np.ndarray, extent: float, attention: np.ndarray, percentil
     features = [
         {
             "type": "Feature",
-            "geometry": {"type": "Polygon", "coordinates": [[[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]]},
-            "properties": {"objectType": "detection", "measurements": {"attention": score, "percentile": rank}},
+            "geometry": {
+                "type": "Polygon",
+                "coordinates": [[[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]],
+            },
+            "properties": {
+                "objectType": "detection",
+                "measurements": {"attention": score, "percentile": rank},
+            },
         }
-        for (x, y, right, bottom), score, rank in zip(corners.tolist(), attention.tolist(), (100 * percentile).round(3).tolist())
+        for (x, y, right, bottom), score, rank in zip(
+            corners.tolist(), attention.tolist(), (100 * percentile).round(3).tolist()
+        )
     ]
-    return json.dumps({"type": "FeatureCollection", "features": features}, separators=(",", ":"), allow_nan=False)
+    return json.dumps(
+        {"type": "FeatureCollection", "features": features}, separators=(",", ":"), allow_nan=False
+    )

@@ -50,7 +50,9 @@ class Section:
 
     def cards(self, cards: list[tuple[bytes | None, str]]) -> None:
         """A row of captions, each under its JPEG picture if it has one."""
-        self.blocks.append({"cards": [(picture and _embedded(picture, "jpeg"), text) for picture, text in cards]})
+        self.blocks.append(
+            {"cards": [(picture and _embedded(picture, "jpeg"), text) for picture, text in cards]}
+        )
 
 
 def _embedded(content: bytes, kind: str) -> str:

@@ -20,6 +20,8 @@ def scores_with_intervals(task: Task, predictions: pd.DataFrame) -> pd.DataFrame
     table, rows = pd.DataFrame(samples, dtype=float), []
     for metric, value in task.scores(predictions).items():
         defined = table[metric].dropna().to_numpy()
-        interval = percentiles(defined) if value is not None and len(members) > 1 and len(defined) else (np.nan,) * 2
+        interval = (
+            percentiles(defined) if value is not None and len(members) > 1 and len(defined) else (np.nan,) * 2
+        )
         rows.append((metric, value, *interval, len(predictions), len(members)))
     return pd.DataFrame(rows, columns=["metric", "value", "ci_low", "ci_high", "slides", "patients"])

@@ -13,12 +13,15 @@ def hospital_auroc(slides: pd.DataFrame) -> float | None:
     from scipy.stats import mannwhitneyu
 
     cases = slides.drop_duplicates(["group", "label"]).assign(stratum=lambda frame: frame.label)
-    folds, areas = KFold(_FOLDS).partition(cases, 0), {}
+    folds = KFold(_FOLDS).partition(cases, 0)
+    areas: dict[str, list[float]] = {}
     for fold in range(_FOLDS):
         train, test = cases[folds != fold], cases[folds == fold]
         for label in set(test.label) if test.label.nunique() > 1 else ():
             usual, within = (train.label == label).mean(), (train.label == label).groupby(train.site)
             guess = test.site.map((within.sum() + usual) / (within.size() + 1)).fillna(usual).round(12)
             yes, no = guess[test.label == label], guess[test.label != label]
-            areas.setdefault(label, []).append(mannwhitneyu(yes, no, method="asymptotic").statistic / len(yes) / len(no))
+            areas.setdefault(label, []).append(
+                mannwhitneyu(yes, no, method="asymptotic").statistic / len(yes) / len(no)
+            )
     return float(np.mean([np.mean(own) for own in areas.values()])) if areas else None

@@ -1,6 +1,7 @@
 """Comparing retrieval methods: over organs, and by resampling patients."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ TEST_COLUMNS = [
     *("method", "baseline", *CONDITION, "n", "mean_difference", "p", "p_holm"),
     *("bootstrap_low", "bootstrap_high", "p_bootstrap", "p_bootstrap_holm", "verdict", "note"),
 ]
-Samples = dict[tuple[str, str, str, str, int], np.ndarray]
+Samples = dict[tuple[Any, ...], np.ndarray]  # by the values of KEYS
 
 
 def resampled(strata: np.ndarray, rng: np.random.Generator, samples: int = SAMPLES) -> np.ndarray:

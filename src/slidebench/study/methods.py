@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from mil.cohort.cohort import Cohort
-from mil.features.tiles import Tiles
 from mil.errors import InputError
 from mil.features.bags import Bags, with_files
 from mil.features.folders import FeatureFolder, embedding_folders
+from mil.features.tiles import Tiles
 from retrieval.corpus import Corpus, Unavailable
 from retrieval.methods.base import Method, Pipeline
 from retrieval.methods.vectors import Embedding

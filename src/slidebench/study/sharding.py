@@ -25,11 +25,15 @@ def share_out(node: Config, pipeline: Pipeline, output_dir: Path, accelerator: s
     pool = open_pool(output_dir, _NEEDS, accelerator)
     file = output_dir / "cache" / "plans" / f"bags-{uuid.uuid4().hex[:12]}.json"
     write_json(file, [entry.to_json() for entry in pipeline.corpus.bags.entries])
-    shares = [{"node": node, "bags": str(file), "pieces": own} for own in pool.shares(pieces, per_worker=True)]
+    shares = [
+        {"node": node, "bags": str(file), "pieces": own} for own in pool.shares(pieces, per_worker=True)
+    ]
     say(f"{pipeline.name}: {count(len(pieces), 'block')} of distances in {count(len(shares), 'job')}.")
     for result in pool.run(_compute, shares):
         if isinstance(result, Failure):
-            raise InputError(f"A job of {pipeline.name} failed: {result.cause} Repeat the command; finished blocks are kept.")
+            raise InputError(
+                f"A job of {pipeline.name} failed: {result.cause} Repeat the command; finished blocks are kept."
+            )
 
 
 def _compute(share: Config) -> None:

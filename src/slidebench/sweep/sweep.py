@@ -149,7 +149,9 @@ def _after_a_death(batch: list[Job]) -> list[list[Job]]:
     ]
     running = [job for job in left if (job.folder / runs.PROGRESS).exists()] or left[:1]
     if len(batch) == 1 and left:
-        write_json(batch[0].folder / runs.FAILURE, {"cause": f"{KILLED} Cap training bags with trainer.max_tiles."})
+        write_json(
+            batch[0].folder / runs.FAILURE, {"cause": f"{KILLED} Cap training bags with trainer.max_tiles."}
+        )
         return []
     rest = [job for job in left if job not in running]
     return [[job] for job in running] + [rest] * bool(rest)

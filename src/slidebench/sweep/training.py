@@ -16,11 +16,11 @@ import yaml
 from mil.aggregators.base import Aggregator
 from mil.cohort.splits import Fold
 from mil.csvfile import write_csv
-from mil.precision import choose_device
 from mil.errors import InputError
 from mil.features.bags import Bags, open_cache
 from mil.features.store import Entry
 from mil.files import atomic, read_json, write_json, write_text
+from mil.precision import choose_device
 from mil.tasks.base import Task
 from mil.training.cost import step_costs
 from mil.training.fit import History, fit
@@ -76,7 +76,11 @@ def train_run(plan: Config, plans: Path, folder: Path, fold: Fold, seed: int, sl
         config=named | {"config": _public(config)},
     ) as tracker:
         _train(
-            plan | {"config": config}, plans, folder, choose_device(config["trainer"]["accelerator"], slot), tracker
+            plan | {"config": config},
+            plans,
+            folder,
+            choose_device(config["trainer"]["accelerator"], slot),
+            tracker,
         )
 
 
@@ -127,7 +131,16 @@ def _train(plan: Config, plans: Path, folder: Path, device: torch.device, tracke
     model = functools.partial(build, config["aggregator"], Aggregator)
     speed = {key: config["trainer"][key] for key in ("checkpoint_seconds", "resident")}
     fitted = fit(
-        model, task, recipe(config, config["seed"]), slides, bags, roles, device, resume, report=report, **speed
+        model,
+        task,
+        recipe(config, config["seed"]),
+        slides,
+        bags,
+        roles,
+        device,
+        resume,
+        report=report,
+        **speed,
     )
     results = {
         "parameters": sum(parameter.numel() for parameter in fitted.model.parameters()),
