@@ -51,7 +51,7 @@ def uninterrupted(tmp_path_factory):
     return folder
 
 
-# The first six fall within the packing of the store.
+# The first four fall within the packing of the store.
 @pytest.mark.parametrize(
     "point", [1, 2, 3, 5, *np.random.default_rng(0).choice(range(7, 78), 17, replace=False).tolist()]
 )
@@ -213,10 +213,10 @@ def test_distances_are_never_stale_and_the_cache_can_go(cohort, tmp_path):
         rows = pd.read_csv(tmp_path / "multirun/report/neighbours.csv")
         return rows.query("query == 'slide003-0' and rank == 1 and exclude == 'patient'").distance.to_numpy()
 
-    succeeds(tmp_path, *TRAIN, "aggregator=mean")
     before = distances()
     write_h5(tmp_path / "features/slide003-0.h5", features=100.0 * np.arange(12)[None])
     after = distances()
+    succeeds(tmp_path, *TRAIN, "aggregator=mean")
     assert (before != after).all()
     assert "store" in succeeds(tmp_path, "cache", "clear=true") and not list(tmp_path.rglob("*.npy"))
     assert (distances() == after).all() and "0 to train" in succeeds(tmp_path, *TRAIN, "aggregator=mean")

@@ -1,5 +1,6 @@
 """`train`, and the comparison of its runs by `evaluate`."""
 
+import html
 import shlex
 import shutil
 import subprocess
@@ -193,8 +194,6 @@ def test_uneven_sweeps_encoders_ranks_and_the_missing_baseline(tmp_path):
     )
     tests = report(tmp_path, "encoder_tests").query("encoder == 'features'").set_index("aggregator")
     assert tests.folds.to_dict() == {"max": 3, "mean": 4} and (tests.mean_difference > 0.1).all()
-    import html
-
     command = html.unescape(
         (tmp_path / "multirun/report/index.html").read_text().split("<pre>")[1].split("</pre>")[0]
     )

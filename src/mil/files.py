@@ -26,9 +26,10 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
             with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
         temporary.replace(path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(temporary)):
-            error.filename = str(path)
+    except Exception as error:
+        for link in (error, error.__context__):  # torch.save wraps the disk's error in its own
+            if isinstance(link, OSError) and link.errno and link.filename in (None, str(temporary)):
+                link.filename = str(path)
         raise
     finally:
         temporary.unlink(missing_ok=True)

@@ -66,11 +66,11 @@ def run(command: str) -> None:
         with _short_errors():  # here too, or Hydra would add a line of its own
             importlib.import_module(f"slidebench.commands.{command}").main(config.plain(settings))
 
-    try:
-        with _short_errors():
+    with _short_errors():
+        try:
             hydra.main(str(config.CONF), command, version_base="1.3")(task)()
-    except (HydraException, OmegaConfBaseException) as error:
-        sys.exit(f"Error: {config.explain(error, command)}")
+        except (HydraException, OmegaConfBaseException) as error:
+            sys.exit(f"Error: {config.explain(error, command)}")
 
 
 @contextlib.contextmanager

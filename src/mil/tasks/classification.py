@@ -115,7 +115,7 @@ def _tensors(predictions: pd.DataFrame) -> tuple[Tensor, Tensor]:
 
     columns = _probability_columns(predictions)
     labels = pd.Index(columns).get_indexer("p_" + predictions.label)
-    return torch.tensor(predictions[columns].to_numpy(np.float64)), torch.tensor(labels)
+    return torch.tensor(predictions[columns].to_numpy(np.float64).copy()), torch.tensor(labels)
 
 
 def _auroc(probabilities: Tensor, labels: Tensor) -> float | None:

@@ -69,7 +69,7 @@ class Regression(Task):
         import torch
         from torchmetrics.functional.regression import mean_absolute_error, r2_score
 
-        predicted, true = torch.tensor(predictions[["predicted", "label"]].to_numpy(float)).T
+        predicted, true = (torch.tensor(predictions[name].to_numpy(float)) for name in ("predicted", "label"))
         # Scaled first, since torchmetrics takes a small sum of squares for zero.
         scaled = [(values - true.mean()) / true.std(correction=0) for values in (predicted, true)]
         r2 = float(r2_score(*scaled)) if len(true.unique()) > 1 else None

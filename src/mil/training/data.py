@@ -19,7 +19,7 @@ def bag_numbers(slides: pd.DataFrame, bags: str, targets: tuple[str, ...]) -> np
     if bags == "slide":
         return np.arange(len(slides))
     keys = ["patient_id", *(column for column in targets if column in slides)]
-    return slides.groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
+    return slides.groupby(keys, sort=False, dropna=False).ngroup().to_numpy(copy=True)
 
 
 class Feed:

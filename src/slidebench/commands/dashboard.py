@@ -50,7 +50,7 @@ def workspace(entity: str, project: str, metric: str) -> Any:
         sections=[ws.Section(name=name, panels=own, is_open=True) for name, own in sections.items()],
         # A group is one setting on one cohort, so its folds and seeds make one line. Tuning is not a result.
         runset_settings=ws.RunsetSettings(
-            groupby=[ws.Metric("Group")], filters=[ws.Metric("JobType") != "tune"]
+            groupby=[ws.Metric("Group")], filters="Metric('JobType') != 'tune'"
         ),
     )
 

@@ -70,14 +70,19 @@ class Pool:
         jobs = min(jobs, self.at_once) if per_worker else jobs
         return [list(items[job::jobs]) for job in range(jobs)]
 
-    def run(self, function: Callable[[Any], T], shares: Sequence[Any]) -> list[T | Failure]:
-        """`function(share)` as a job each. Shares are JSON values."""
+    def run(
+        self, function: Callable[[Any], T], shares: Sequence[Any], isolated: bool = False
+    ) -> list[T | Failure]:
+        """`function(share)` as a job each. Shares are JSON values.
+
+        `isolated` gives even a lone job a worker, so that this process outlives it if it is killed for memory.
+        """
         file = self.output_dir / "cache" / "plans" / f"jobs-{uuid.uuid4().hex[:12]}.json"
         owner = [socket.gethostname(), os.getpid()]
         write_json(file, {"shares": shares, "owner": owner, "search_path": user_folders()})
         if "n_jobs" in self.settings:
-            # Even one job at a time gets a worker, so that a job killed for memory does not end the rest.
-            self.settings.n_jobs = 1 if len(shares) == 1 else max(min(self.at_once, len(shares)), 2)
+            # With n_jobs=1, joblib would work in this process.
+            self.settings.n_jobs = max(min(self.at_once, len(shares)), 1 + isolated)
             self.settings.pre_dispatch = str(self.at_once)
         context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(self.master))
         task = functools.partial(run_share, function, file)

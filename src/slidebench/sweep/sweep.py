@@ -123,7 +123,7 @@ def _launch(plans: list[Plan], pending: list[Job], total: int, output_dir: Path)
     with status(progress.line):
         while batches:
             shares = pool.shares(batch := batches.pop(0))
-            results = pool.run(train_share, [share(jobs) for jobs in shares])
+            results = pool.run(train_share, [share(jobs) for jobs in shares], isolated=True)
             if isinstance(results[0], Failure) and results[0].killed:
                 batches = _after_a_death(batch) + batches
                 continue
