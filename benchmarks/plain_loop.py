@@ -32,7 +32,7 @@ class ABMIL(nn.Module):
 
 def read(path):
     with h5py.File(path) as file:
-        return torch.from_numpy(file["features"][()]).float()
+        return torch.as_tensor(file["features"][()]).float()
 
 
 def cosine(start, end, progress):
@@ -65,7 +65,10 @@ def folds(description):
     parser.add_argument("data", type=Path, help="a folder with slides.csv and features/")
     parser.add_argument("splits", nargs="+", help="split.csv of each fold")
     parser.add_argument("--epochs", type=int, default=40)
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
+    if options.device != "cpu":
+        torch.set_default_device(options.device)
     diagnoses = pd.read_csv(options.data / "slides.csv")[["slide_id", "diagnosis"]]
     for file in options.splits:
         rows = pd.read_csv(file).merge(diagnoses)

@@ -28,7 +28,7 @@ PUBLISHED = {
     "uni": (303_350_784, 1024),
     "uni2_h": (681_394_176, 1536),
     "conch_v1": (pytest.approx(87.6e6, abs=5e4), 512),
-    "conch_v15": (pytest.approx(306.1e6, abs=5e4), 768),
+    "conch_v15": (pytest.approx(306.1e6 + (28**2 - 14**2) * 1024, abs=5e4), 768),  # with more positions
     "virchow": (631_229_184, 2560),
     "virchow2": (631_239_424, 2560),
     "prov_gigapath": (1_134_953_984, 1536),

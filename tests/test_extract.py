@@ -216,6 +216,4 @@ def test_one_command_goes_from_slides_to_embeddings(scans):
         for name in ("tiny", "whole")
     )
     torch.testing.assert_close(vector, make("madeleine", weights=scans / "mine").load()(tiles, None, 0))
-    assert "1 of 1" not in succeeds(scans, *TINY, "encoder=whole") and "finished already" in succeeds(
-        scans, *TINY
-    )
+    assert succeeds(scans, *TINY, "encoder=whole").count("finished already") == 4

@@ -7,11 +7,25 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import OWN, SHARED, TCGA, evaluate, fails, finished, make_cohort, real_data, write_h5
+from helpers import (
+    OWN,
+    SHARED,
+    TCGA,
+    evaluate,
+    fails,
+    finished,
+    make_cohort,
+    no_figures,
+    real_data,
+    succeeds,
+    write_h5,
+)
 from scipy import stats
 from sklearn.metrics import f1_score
 from statsmodels.stats.multitest import multipletests
 from test_barcodes import definition
+
+from retrieval.yottixel import method as yottixel
 
 LEARNED = [
     "launcher=serial",
@@ -50,17 +64,11 @@ def plain_scores(slides, distance, exclude, k):
 
 
 def small_blocks():
-    from helpers import no_figures
-
-    from retrieval.yottixel import method
-
     no_figures()
-    method.BLOCK_BYTES = 600
+    yottixel.BLOCK_BYTES = 600
 
 
 def test_scores_and_tests_match_a_plain_version(tmp_path):
-    from helpers import succeeds
-
     slides = make_cohort(tmp_path, 63, signal=0.3, labels="ABC")
     slides["organ"] = [
         f"organ{int(patient[-3:]) // 12}" for patient in slides.patient_id

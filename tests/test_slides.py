@@ -34,7 +34,7 @@ def write_pyramid(path, image, mpp=0.5, shrinks=(1, 4), unit="CENTIMETER", **opt
             level = np.asarray(image.resize((image.width // shrink, image.height // shrink)))
             resolution = {"resolution": (per_unit / shrink,) * 2, "resolutionunit": unit}
             file.write(
-                level, tile=(240, 240), subfiletype=int(shrink > 1), metadata=None, **resolution, **options
+                level, tile=(224, 224), subfiletype=int(shrink > 1), metadata=None, **resolution, **options
             )
     return path
 

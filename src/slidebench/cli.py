@@ -49,6 +49,8 @@ def run(command: str) -> None:
 
     from slidebench import config
 
+    # Hydra's parser takes no option between two settings.
+    sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: "=" in word and not word.startswith("-"))
     if command in _SWEEPS and not _NOT_A_RUN & {argument.split("=")[0] for argument in sys.argv}:
         sys.argv[1:] = [
             "-m",

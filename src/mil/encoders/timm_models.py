@@ -62,9 +62,9 @@ class TruncatedResNet(Timm):
 
 
 class _ConvolutionalStem(nn.Module):
-    def __init__(self, img_size: int, patch_size: int, embed_dim: int, **unused: Any) -> None:
+    def __init__(self, embed_dim: int, **unused: Any) -> None:
         super().__init__()
-        self.grid_size = (img_size // patch_size,) * 2
+        self.grid_size = 56, 56
         layers: list[nn.Module] = []
         for inputs, outputs in ((3, embed_dim // 8), (embed_dim // 8, embed_dim // 4)):
             layers += [nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
