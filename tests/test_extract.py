@@ -163,13 +163,11 @@ def test_features_made_otherwise_are_never_mixed_in(scans):
     succeeds(scans, *TINY, "slides=scans/a.0.tiff")
     before = made(scans)
     for change, key in (
-        ("encoder.tile_px=32", "tile_px"),
+        ("encoder.tile_px=32", "preprocessing"),
         ("encoder.mpp=1", "mpp"),
         ("+encoder.mean=[0,0,0]", "preprocessing"),
     ):
-        assert "never mixed" in (text := fails(scans, *TINY, change)) and (
-            key in text or "preprocessing" in text
-        )
+        assert f"its {key} is" in fails(scans, *TINY, change)
     assert "another mpp" in fails(scans, *TINY, "slides=scans/a.0.tiff", "mpp=0.25")
     shutil.copy(scans / "scans/a.1.tiff", scans / "scans/a.0.tiff")
     assert "another version" in fails(scans, *TINY, "slides=scans/a.0.tiff")

@@ -37,9 +37,9 @@ def serial(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ray():
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")  # loopback only
     from ray.cluster_utils import Cluster
 
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     node = {"object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
     cluster = Cluster(
         initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **node}
@@ -66,9 +66,10 @@ def finish(process):
     return text
 
 
-def trainer_of_a_checkpoint(folder):
+def trainer_of_a_checkpoint(folder, command):
     """The process that is midway through a run."""
-    wait_for(lambda: list(folder.rglob("resume.ckpt")))
+    wait_for(lambda: list(folder.rglob("resume.ckpt")) or command.poll() is not None)
+    assert command.poll() is None, command.communicate()[0]
     for process in psutil.process_iter(["open_files"]):
         if any(file.path.startswith(f"{folder}/runs") for file in process.info["open_files"] or []):
             return process
@@ -77,7 +78,7 @@ def trainer_of_a_checkpoint(folder):
 def test_slurm_after_a_killed_job(serial, tmp_path):
     sweep = [*SWEEP, "launcher=slurm", f"output_dir={tmp_path}", f"cluster.stage={tmp_path}/node"]
     first = start(serial, *sweep)
-    trainer_of_a_checkpoint(tmp_path).kill()
+    trainer_of_a_checkpoint(tmp_path, first).kill()
     text = first.communicate(timeout=400)[0]
     assert first.returncode == 1 and "Repeat the command" in text and "Traceback" not in text
     left = 3 - len(predictions(tmp_path))
@@ -88,7 +89,7 @@ def test_slurm_after_a_killed_job(serial, tmp_path):
 
 def test_slurm_requeues_a_job_that_is_told_to_stop(serial, tmp_path):
     process = start(serial, *SWEEP, "launcher=slurm", "fold=0", f"output_dir={tmp_path}")
-    trainer_of_a_checkpoint(tmp_path).send_signal(
+    trainer_of_a_checkpoint(tmp_path, process).send_signal(
         signal.SIGUSR2
     )  # what Slurm sends before pre-emption or the time limit
     job = subprocess.check_output(["squeue", "-h", "-o", "%i"], text=True).strip()
@@ -104,7 +105,7 @@ def test_slurm_requeues_a_job_that_is_told_to_stop(serial, tmp_path):
 
 def test_ray_retries_a_killed_job(ray, serial, tmp_path):
     process = start(serial, *SWEEP, *ray, f"output_dir={tmp_path}")
-    trainer_of_a_checkpoint(tmp_path).kill()
+    trainer_of_a_checkpoint(tmp_path, process).kill()
     finish(process)
     assert predictions(tmp_path) == predictions(serial / "multirun")
 

@@ -75,10 +75,12 @@ class ConchV15(_Conch):
         super().__init__(trunk, _PoolV15(768, 1024), **settings)
 
     def renamed(self, state: State) -> State:
-        """A 14 × 14 grid of positions is enlarged as DINO does, with a tenth of a cell to spare."""
-        positions = state.get("trunk.pos_embed")
-        if positions is None or positions.shape[1] != 1 + 14 * 14:
+        """As in Trident: positions go to a 14 × 14 grid, which is enlarged with a tenth of a cell to spare."""
+        if "trunk.pos_embed" not in state:
             return state
+        positions = timm.layers.resample_abs_pos_embed(
+            state["trunk.pos_embed"], [14, 14], interpolation="bilinear", antialias=False
+        )
         grid = positions[:, 1:].float().unflatten(1, (14, 14)).permute(0, 3, 1, 2)
         grid = F.interpolate(grid, scale_factor=28.1 / 14, mode="bicubic").flatten(2).transpose(1, 2)
         return state | {"trunk.pos_embed": torch.cat([positions[:, :1].float(), grid], 1)}
