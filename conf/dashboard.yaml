@@ -1,7 +1,6 @@
 defaults:
   - output
   - _self_
-  - logger: wandb
 
 metric: auroc  # or c_index, r2
 

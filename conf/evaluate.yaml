@@ -5,11 +5,9 @@ defaults:
   - encoder: cached
   # Unless you type `methods`, those that the features do not allow or that exceed `max_seconds` are only listed.
   - methods: [titan, prism, madeleine, gigapath, mean, max, yottixel_5, yottixel_10, yottixel_20, yottixel_50, yottixel_100]
-  - logger: wandb
   # These two and `seed` are for methods that train an aggregator.
   - optimizer: adamw
   - trainer: default
-  - launcher: local
   - experiment: null
 
 baseline: null    # of the retrieval tests; default: titan if present, else mean

@@ -4,7 +4,6 @@ defaults:
   - _self_
   - dataset: custom
   - encoder: resnet50
-  - launcher: local
 
 slides: null  # a folder of slides, or one
 

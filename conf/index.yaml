@@ -4,10 +4,8 @@ defaults:
   - dataset: custom
   - encoder: cached
   - methods: [mean]
-  - logger: wandb
   - optimizer: adamw
   - trainer: default
-  - launcher: local
 
 index: null  # the archive's file
 remove: []   # slide ids

@@ -1,8 +1,10 @@
 # What every command shares.
 defaults:
+  - logger: wandb
+  - launcher: local
+  - _self_
   - override /hydra/hydra_logging: none
   - override /hydra/job_logging: none
-  - _self_
 
 output_dir: multirun
 

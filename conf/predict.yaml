@@ -2,6 +2,7 @@ defaults:
   - common
   - _self_
   - dataset: custom
+  - encoder: cached
 
 runs: null      # one run's folder, or a folder above the runs of one setting
 features: null  # a feature file, or a folder of them

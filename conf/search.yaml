@@ -4,7 +4,6 @@ defaults:
   - _self_
   - dataset: custom
   - encoder: cached
-  - launcher: serial
 
 index: null    # the archive's file
 query: null    # a feature file or a scanned slide, or a folder of either

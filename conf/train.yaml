@@ -8,8 +8,6 @@ defaults:
   - split: mccv
   - optimizer: adamw
   - trainer: default
-  - logger: wandb
-  - launcher: local
   - experiment: null
   - override hydra/sweeper: planned
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import os
 import signal
 import sys
@@ -56,6 +57,8 @@ def run(command: str) -> None:
             "-m",
             *(word for word in sys.argv[1:] if word not in ("-m", "--multirun", "-r", "--run")),
         ]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the wording to us
     # torch-geometric raises this on import, in every worker.
     notice = "ignore:`torch.jit.script` is deprecated"

@@ -19,6 +19,7 @@ from slidebench.cache import hold
 from slidebench.config import Config
 from slidebench.console import counting, say
 
+_COLUMN_KEYS = ("slide", "patient", "slide_table_patient", "label", "organ", "site", "time", "event", "censored")
 PATH_KEYS = ("table", "features", "coords", "slide_table")
 
 
@@ -65,17 +66,7 @@ class Inputs:
         if key not in self._cohorts:
             values = self._on_disk(dataset)
             columns = {field.name: values[field.name] for field in fields(Source)}
-            for name in (
-                "slide",
-                "patient",
-                "slide_table_patient",
-                "label",
-                "organ",
-                "site",
-                "time",
-                "event",
-                "censored",
-            ):
+            for name in _COLUMN_KEYS:
                 if (
                     columns[name] is None
                     and name in ("slide", *targets)

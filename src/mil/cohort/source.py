@@ -105,6 +105,8 @@ class Source:
                 )
                 raise table.lacks(title, f"Name the right one with {setting}.{own}")
         nameless = rows.slide_id.isna()
+        if nameless.all():
+            raise InputError(f"{self.table} has no rows with a {self.slide}. Fill it in, or name another column with dataset.slide.")
         if nameless.any():
             notes += (f"Dropped {nameless.sum():,} of the table's rows with no {self.slide}.",)
         rows = rows[~nameless].reset_index(drop=True)

@@ -1,6 +1,7 @@
 """What a column's text means: missing, one of several spellings, a number or an event."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -9,42 +10,17 @@ from mil.cohort.tables import tidy
 from mil.errors import InputError, listing
 
 _MISSING = {
-    *(
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "n.a",
-        "#n/a",
-        "#na",
-        "<na>",
-        "nan",
-        "null",
-        "\\n",
-        "-",
-        "--",
-        "---",
-        "–",
-        "—",
-    ),
+    *("", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "null", "\\n"),
+    *("-", "--", "---", "–", "—"),
     *("?", ".", "missing", "unknown", "not available", "not applicable", "not reported", "not evaluated"),
     *("#value!", "#ref!", "#div/0!", "#null!", "#name?", "#num!"),
 }
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
 _HAPPENED = {"1", "true", "yes", "y", "dead", "deceased", "died", "death", "event", "progressed", "recurred"}
 _CENSORED = {"0", "false", "no", "n", "alive", "living", "censored", "diseasefree"}
 SLIDE_SUFFIXES = (
-    ".svs",
-    ".tif",
-    ".tiff",
-    ".ndpi",
-    ".mrxs",
-    ".scn",
-    ".vms",
-    ".vmu",
-    ".bif",
-    ".svslide",
-    ".czi",
-    ".avs",
+    *(".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn"),
+    *(".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs"),
 )
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
@@ -61,7 +37,7 @@ def slide_name(text: str) -> str:
 
 def key(value: object) -> str:
     """What two spellings of a value share. pandas writes the class 1 as 1.0 when its column has blanks."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", tidy(str(value)).casefold())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", tidy(str(value))).casefold())
 
 
 def without_missing(column: pd.Series) -> pd.Series:
@@ -81,7 +57,7 @@ def one_spelling(column: pd.Series) -> pd.Series:
 
 def numbers(column: pd.Series, where: str) -> pd.Series:
     """Numbers with a decimal point or a decimal comma. `where` names the column in errors."""
-    text = column.dropna().str.replace("−", "-")
+    text = column.dropna().str.replace("−", "-").str.translate(_FULL_WIDTH)
     grouped = text.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}")
     commas = text.str.contains(",")
     if grouped.any() and not (commas & ~grouped).any():

@@ -15,6 +15,7 @@ def _pretrained(weights: Weights, remote_code: bool, **options: Any) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         with weights.fetching():
             model, report = transformers.AutoModel.from_pretrained(

@@ -24,7 +24,9 @@ def cases(
     """A row per slide with its `digest`, and each slide's file. Every file has been checked against the models."""
     dataset, trained = config["dataset"], ensemble.runs[0].config
     root = path(config["features"] or dataset["features"], "features", "new_features")
-    if trained["encoder"]["name"] and (own := subfolder(root, trained["encoder"]["name"])).is_dir():
+    if typed := config["encoder"]["name"]:
+        root = subfolder(root, typed)
+    elif trained["encoder"]["name"] and (own := subfolder(root, trained["encoder"]["name"])).is_dir():
         root = own
     coords = None if dataset["coords"] is None else path(dataset["coords"], "dataset.coords", "patches")
     files = feature_files(root, coords)
