@@ -4,10 +4,10 @@ defaults:
   - dataset: demo
   - encoder: cached
   - aggregator: abmil
-  - task: classification
   - split: mccv
   - optimizer: adamw
   - trainer: default
+  - task: classification
   - experiment: null
   - override hydra/sweeper: planned
 

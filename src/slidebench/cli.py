@@ -1,6 +1,7 @@
 """The `slidebench` command: hands the arguments to Hydra, and turns mistakes into short messages."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -69,7 +70,9 @@ def run(command: str) -> None:
 
     def task(settings: Any) -> None:
         with _short_errors():  # here too, or Hydra would add a line of its own
-            importlib.import_module(f"slidebench.commands.{command}").main(config.plain(settings))
+            module = importlib.import_module(f"slidebench.commands.{command}")
+            gc.freeze()  # what imports made is not worth a collector's visit, now or at exit
+            module.main(config.plain(settings))
 
     with _short_errors():
         try:

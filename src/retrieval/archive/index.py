@@ -73,7 +73,7 @@ class Index:
             if organ is not None:
                 require_choice("organ", organ, sorted(slides.organ.unique()))
                 slides = slides[slides.organ == organ]
-            codes = [codes[row] for row in slides.index] if codes else []
+                codes = [codes[row] for row in slides.index] if len(codes) else []
             shelf = Shelf(
                 *(organ, slides, codes, self._learnt[name], lambda: self._exclusions, self._methods),
                 peer=lambda other: self._shelf(other, organ)[1],

@@ -44,11 +44,19 @@ class Archive:
             self._sql.execute("SELECT * FROM slides ORDER BY slide_id").fetchall(), columns=COLUMNS
         )
 
-    def codes(self, method: str) -> list[np.ndarray]:
-        """In the order of `slides`."""
-        about = self.methods()[method]
-        rows = self._sql.execute("SELECT code FROM codes WHERE method = ? ORDER BY slide_id", [method])
-        return [np.frombuffer(code, about["dtype"]).reshape(about["shape"]) for (code,) in rows]
+    def codes(self, method: str) -> Any:
+        """In the order of `slides`, in one piece of memory: an array if they are alike in size, else a list."""
+        about, query = self.methods()[method], "SELECT {} FROM codes WHERE method = ? ORDER BY slide_id"
+        sizes = np.array([size for (size,) in self._sql.execute(query.format("length(code)"), [method])])
+        if not len(sizes):
+            return []
+        memory, ends = np.empty(sizes.sum(), np.uint8), sizes.cumsum().tolist()
+        view = memory.data
+        for end, (code,) in zip(ends, self._sql.execute(query.format("code"), [method])):
+            view[end - len(code) : end] = code
+        if (sizes == sizes[0]).all():
+            return memory.view(about["dtype"]).reshape(len(sizes), *about["shape"])
+        return [part.view(about["dtype"]).reshape(about["shape"]) for part in np.split(memory, ends[:-1])]
 
     def thumbnail(self, slide_id: str) -> bytes | None:
         row = self._sql.execute("SELECT jpeg FROM thumbnails WHERE slide_id = ?", [slide_id]).fetchone()

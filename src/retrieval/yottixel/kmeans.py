@@ -95,7 +95,7 @@ def _nearest_unused(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
 def _fit(points: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     centred = points - points.mean(0, dtype=np.float64)
     columns = np.ascontiguousarray(centred.T / (np.abs(centred).max() or 1), np.float32)
-    centres = _seeds(columns, rng.random((k, 4 + int(np.log(k)))))
+    centres = _seeds(columns, rng.random((k, 8 + int(2 * np.log(k)))))
     return columns, centres, _lloyd(columns, centres, _TOLERANCE * float(np.square(columns).mean()))
 
 

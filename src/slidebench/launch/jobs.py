@@ -15,6 +15,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 
 from mil.files import read_json
+from mil.hardware import keep_freed_memory
 from slidebench.cli import describe
 
 
@@ -32,6 +33,7 @@ _read = functools.lru_cache(maxsize=1)(read_json)
 def run_share(function: Callable[[Any], Any], file: Path, unused_config: Any) -> Any:
     """Call `function` on this job's share of the work in `file`."""
     work = _read(file)
+    keep_freed_memory()
     follow(*work["owner"])
     sys.path += [entry for entry in work["search_path"] if entry not in sys.path]
     try:
