@@ -1,16 +1,15 @@
 """Time per training step and peak memory of every aggregator, beside its textbook version and torchmil's.
 
 Bags are synthetic. A step is forward, backward and AdamW, from float32 features in memory. Each
-measurement runs in a process of its own, forked after the imports, and reports its growth in resident memory.
+version runs in a process of its own, forked after the imports, and reports its growth in resident memory.
 """
 
 import argparse
 import multiprocessing
-import resource
-import statistics
+import re
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -61,11 +60,13 @@ def make_step(name, version, n, width):
 
         def loss():
             return sum(model.compute_loss(torch.ones(1), x[None])[1].values())
+
     elif version == "textbook":
         graph = textbook.graph_for(model, Bag(tiles, derived, CPU), n)
 
         def loss():
             return textbook.VERSIONS[type(model).__name__](model, x, graph, 1)[1]
+
     else:
         precision = choose_precision(version, CPU, model.work(n))
         objective = Objective(lambda logits: -logits.float().log_softmax(0)[1], 1)
@@ -84,28 +85,41 @@ def make_step(name, version, n, width):
     return step
 
 
-def measure(name, version, n, width, seconds):
-    resource.setrlimit(resource.RLIMIT_DATA, (int(psutil.virtual_memory().available * 0.8),) * 2)
+def serve(pipe, name, version, n, width):
+    """Take a step whenever asked, and answer with its milliseconds and the peak MB so far."""
     make_step(name, version, 300, 64)()  # libraries load and threads start before memory is counted
     step = make_step(name, version, n, width)
-    with open("/proc/self/clear_refs", "w") as file:  # noqa: PTH123
-        file.write("5")  # forget the peak so far
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before = psutil.Process().memory_info().rss
-    times = []
-    while len(times) < 2 or sum(times[1:]) < seconds:
+    pipe.send("ready")
+    while pipe.recv():
         started = time.perf_counter()
         step()
-        times.append(time.perf_counter() - started)
-    with open("/proc/self/status") as file:  # noqa: PTH123
-        peak = next(int(line.split()[1]) * 1024 for line in file if line.startswith("VmHWM"))
-    return statistics.median(times[1:]) * 1e3, (peak - before) / 1e6
+        seconds = time.perf_counter() - started
+        peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+        pipe.send((seconds * 1e3, (peak - before) / 1e6))
 
 
-def isolated(name, version, n, width, seconds):
-    if version == "textbook" and name == "gtp" and n > 20_000:
-        return np.nan, np.nan  # its N × N matrices need over 24 GB
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(measure, name, version, n, width, seconds).result()
+def measure(name, versions, n, width, seconds):
+    """Each version's best time and its peak memory. They take turns, so a busy machine slows them alike."""
+    pipes, found = {}, {version: [] for version in versions}
+    for version in versions:
+        pipes[version], theirs = multiprocessing.Pipe()
+        multiprocessing.get_context("fork").Process(
+            target=serve, args=(theirs, name, version, n, width)
+        ).start()
+        theirs.close()
+        pipes[version].recv()
+    started = time.perf_counter()
+    for turn in range(30):
+        if time.perf_counter() - started > seconds * (1 if turn > 1 else 6):
+            break
+        for version, pipe in pipes.items():
+            pipe.send(True)
+            found[version].append(pipe.recv())
+    for pipe in pipes.values():
+        pipe.send(False)
+    return {version: (min(ms for ms, _ in own), own[-1][1]) for version, own in found.items()}
 
 
 def main():
@@ -115,12 +129,13 @@ def main():
     )
     parser.add_argument("--tiles", nargs="+", type=int, default=[1000, 8000, 45000])
     parser.add_argument("--widths", nargs="+", type=int, default=[384, 1024])
-    parser.add_argument("--seconds", type=float, default=0.4, help="least time to spend on each measurement")
+    parser.add_argument("--seconds", type=float, default=1.5, help="time to spend on each row")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print(describe())
     print(
-        "| aggregator | width | tiles | ms: auto | fp32 | textbook | torchmil | MB: auto | fp32 | textbook | torchmil |"
+        "| aggregator | width | tiles | ms: auto | fp32 | textbook | torchmil | MB: auto | fp32 | textbook |"
+        " torchmil |"
     )
     print("|---" * 11 + "|")
     rows = []
@@ -128,8 +143,10 @@ def main():
         for width in options.widths:
             for n in options.tiles:
                 versions = ["auto", "32-true", "textbook", *["torchmil"] * (name in TORCHMIL)]
-                found = [isolated(name, version, n, width, options.seconds) for version in versions]
-                ms, mb = np.array([*found, (np.nan, np.nan)][:4]).T
+                if name == "gtp" and n > 20_000:
+                    versions.remove("textbook")  # its N × N matrices need over 24 GB
+                found = measure(name, versions, n, width, options.seconds).values()
+                ms, mb = np.array([*found, *[(np.nan, np.nan)] * 2][:4]).T
                 cells = [f"{value:,.{int(value < 20)}f}".replace("nan", "–") for value in (*ms, *mb)]
                 print(f"| {name} | {width} | {n:,} | {' | '.join(cells)} |", flush=True)
                 peer_ms, peer_mb = np.fmin(*ms[2:]), np.fmin(*mb[2:])

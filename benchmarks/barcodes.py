@@ -52,7 +52,8 @@ def main():
     print(f"slidebench: {pairs / ours:.2f} G barcode pairs/s, giving both directions")
     print(f"FAISS:      {pairs / forward:.2f} G barcode pairs/s, giving one")
     print(
-        f"Equal results. Both directions: {(forward + backward) / ours:.1f}×. One direction: {forward / ours:.1f}×."
+        f"Equal results. Both directions: {(forward + backward) / ours:.1f}×. One direction:"
+        f" {forward / ours:.1f}×."
     )
 
 

@@ -42,9 +42,11 @@ def write_pyramid(path, source, radius):
             tiles = (
                 encoded(
                     shrink,
-                    (y % 3, x % 3)
-                    if np.hypot(*((np.array([x, y]) + 0.5) * STORED * shrink - SIDE / 2)) < radius
-                    else None,
+                    (
+                        (y % 3, x % 3)
+                        if np.hypot(*((np.array([x, y]) + 0.5) * STORED * shrink - SIDE / 2)) < radius
+                        else None
+                    ),
                 )
                 for y in range(count)
                 for x in range(count)
@@ -119,7 +121,8 @@ def reading(path):
     }
     best, n = min(theirs, key=theirs.get), len(grid.coords)
     print(
-        f"Reading {n:,} tiles: {n / ours:,.0f} a second against {n / theirs[best]:,.0f} with {best} workers ({theirs[best] / ours:.1f}×)"
+        f"Reading {n:,} tiles: {n / ours:,.0f} a second against {n / theirs[best]:,.0f} with {best} workers"
+        f" ({theirs[best] / ours:.1f}×)"
     )
     return best
 
@@ -144,7 +147,8 @@ def main():
             )
             found = timed(sys.executable, "-m", "slidebench", "extract", *words, cwd=folder)
             print(
-                f"{slide}, {precision}: {found[0]:.1f} s, {found[1]:,.0f} MB. {found[2].split('[1/1] ')[1].splitlines()[0]}",
+                f"{slide}, {precision}: {found[0]:.1f} s, {found[1]:,.0f} MB."
+                f" {found[2].split('[1/1] ')[1].splitlines()[0]}",
                 flush=True,
             )
             return found[0]
@@ -161,7 +165,8 @@ def main():
         best = min([(0, 8), (workers, 8), (workers, 32)], key=lambda settings: usual("small", *settings)[0])
         theirs, memory, cosine = usual("large", *best)
         print(
-            f"Usual, with (workers, batch) {best}: {theirs:.1f} s, {memory:,.0f} MB; least cosine with ours {float(cosine):.4f}"
+            f"Usual, with (workers, batch) {best}: {theirs:.1f} s, {memory:,.0f} MB; least cosine with ours"
+            f" {float(cosine):.4f}"
         )
         print(f"End to end: {theirs / auto:.2f}× in auto, {theirs / fp32:.2f}× in fp32")
 

@@ -67,7 +67,8 @@ def sweep(options, folder):
     )[0]
     for resident, seconds in ours.items():
         print(
-            f"Sweep, resident={resident}: {seconds / options.runs:.1f} s a run against {theirs:.1f} ({theirs * options.runs / seconds:.2f}×)"
+            f"Sweep, resident={resident}: {seconds / options.runs:.1f} s a run against {theirs:.1f}"
+            f" ({theirs * options.runs / seconds:.2f}×)"
         )
 
 

@@ -63,7 +63,8 @@ def main():
             )
         (ours, our_spread), (theirs, their_spread) = results
         print(
-            f"{percent}%: {ours:.3f} s against {theirs:.3f} s ({theirs / ours:.1f}×); spread {our_spread:.3f} against {their_spread:.3f}"
+            f"{percent}%: {ours:.3f} s against {theirs:.3f} s ({theirs / ours:.1f}×); spread {our_spread:.3f}"
+            f" against {their_spread:.3f}"
         )
 
 

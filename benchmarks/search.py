@@ -42,7 +42,8 @@ def measure(title, target, codes, query, folder):
         sys.executable, "-m", "slidebench", "search", f"index={title}.idx", "query=query.npy", cwd=folder
     )[0]
     print(
-        f"{title}, {len(codes):,} slides: {open_ms:.1f} ms a query with the index open; the command takes {whole:.1f} s"
+        f"{title}, {len(codes):,} slides: {open_ms:.1f} ms a query with the index open; the command takes"
+        f" {whole:.1f} s"
     )
     return index.search(query).table.slide_id.astype(int).tolist()
 
@@ -60,7 +61,8 @@ def main():
         flat.add(vectors)
         assert flat.search(query[:1], 5)[1][0].tolist() == found
         print(
-            f"FAISS's flat index: {median_ms(lambda: flat.search(query[:1], 5)):.1f} ms, with the same matches"
+            f"FAISS's flat index: {median_ms(lambda: flat.search(query[:1], 5)):.1f} ms, with the same"
+            " matches"
         )
         measure(
             "barcodes",

@@ -18,6 +18,7 @@ def main():
     parser.add_argument("data", type=Path, help="a folder with slides.csv and features/")
     parser.add_argument("--folds", type=int, default=4)
     parser.add_argument("--epochs", type=int, default=40)
+    parser.add_argument("--aggregator", default="abmil")
     parser.add_argument("--peers", nargs="+", type=Path, default=[HERE / "plain_loop.py"])
     options = parser.parse_args()
     print(describe())
@@ -25,6 +26,7 @@ def main():
         ours, memory, _ = timed(
             *(sys.executable, "-m", "slidebench", "train", "dataset=custom", "dataset.where={organ:lung}"),
             *(f"dataset.table={options.data}/slides.csv", f"dataset.features={options.data}/features"),
+            f"aggregator={options.aggregator}",
             *(f"fold=range({options.folds})", f"trainer.max_epochs={options.epochs}", f"output_dir={out}"),
         )
         scores = [json.loads(file.read_text())["auroc"] for file in Path(out).rglob("metrics.json")]
@@ -36,7 +38,8 @@ def main():
             )
             score = statistics.mean(map(float, text.split()[-len(splits) :]))
             print(
-                f"{peer.stem}: {seconds:.0f} s, {memory:.0f} MB, AUROC {score:.3f}; {seconds / ours:.2f}× ours"
+                f"{peer.stem}: {seconds:.0f} s, {memory:.0f} MB, AUROC {score:.3f}; {seconds / ours:.2f}×"
+                " ours"
             )
 
 

@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from mil.aggregators.base import Aggregator, Objective
 from mil.aggregators.graphs import FeatureGraph, SpatialGraph, edge_index
-from mil.aggregators.layers import Dropout
+from mil.aggregators.layers import Dropout, GatedAttention
 from mil.aggregators.nystrom import NystromAttention
 from mil.features.tiles import Tiles, join
 from slidebench.config import CONF, build
@@ -218,3 +218,12 @@ def test_no_edge_joins_two_slides_of_a_patient(graph):
     sources, targets = edge_index(torch.tensor(graph(bag)), 26).numpy()
     assert len(sources) == 20 * 8 + 5 * 4
     assert (bag.slide[sources] == bag.slide[targets]).all()
+
+
+def test_gating_in_blocks_changes_nothing(float64):
+    gate, x = GatedAttention(8, 4, branches=2), torch.randn(5000, 8, requires_grad=True)
+    found, expected = gate(x), textbook.gated(gate, x)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(own.square().sum(), [x, gate.gates.weight]) for own in (found, expected))
+    )

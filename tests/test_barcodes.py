@@ -49,7 +49,10 @@ def test_the_kernel_is_exact(seed, width):
     "+avx512vpopcntdq" not in kernel._features, reason="the test above has run this CPU's only kernel"
 )
 def test_the_avx2_kernel_is_exact():
-    code = "import test_barcodes as t; assert type(t.kernel.KERNEL) is t.kernel.Lookup; t.test_the_kernel_is_exact()"
+    code = (
+        "import test_barcodes as t; assert type(t.kernel.KERNEL) is t.kernel.Lookup;"
+        " t.test_the_kernel_is_exact()"
+    )
     tests = Path(__file__).parent
     env = {
         "NUMBA_CPU_NAME": "haswell",

@@ -190,7 +190,8 @@ def test_remote_code_runs_only_where_it_was_chosen(tmp_path, monkeypatch):
     monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
     (tmp_path / "stand_in.py").write_text(STAND_IN)
     (tmp_path / "config.json").write_text(
-        '{"model_type": "stand_in", "auto_map": {"AutoConfig": "stand_in.Settings", "AutoModel": "stand_in.Model"}}'
+        '{"model_type": "stand_in", "auto_map": {"AutoConfig": "stand_in.Settings", "AutoModel":'
+        ' "stand_in.Model"}}'
     )
     save_file({"scale": torch.tensor(3.0)}, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match="custom code"):

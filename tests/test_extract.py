@@ -116,7 +116,10 @@ def tiny_encoder(folder, seed=0):
     torch.manual_seed(seed)
     (folder / "mine/encoder").mkdir(parents=True, exist_ok=True)
     save_file(timm.create_model("resnet10t").state_dict(), folder / "mine/model.safetensors")
-    text = "name: tiny\n_target_: mil.encoders.timm_models.Timm\narchitecture: resnet10t\nweights: mine\ntile_px: 64\nmpp: 2.0\n"
+    text = (
+        "name: tiny\n_target_: mil.encoders.timm_models.Timm\narchitecture: resnet10t\nweights:"
+        " mine\ntile_px: 64\nmpp: 2.0\n"
+    )
     (folder / "mine/encoder/tiny.yaml").write_text(text)
 
 
@@ -206,7 +209,8 @@ def test_kills_and_non_finite_features_leave_no_file_and_rivals_share_the_work(s
 def test_one_command_goes_from_slides_to_embeddings(scans):
     torch.save(make("madeleine").state_dict(), scans / "mine/model.pt")
     (scans / "mine/encoder/whole.yaml").write_text(
-        "defaults: [tiny@tiles, _self_]\nname: whole\n_target_: mil.encoders.madeleine.Madeleine\nweights: mine/model.pt\n"
+        "defaults: [tiny@tiles, _self_]\nname: whole\n_target_: mil.encoders.madeleine.Madeleine\nweights:"
+        " mine/model.pt\n"
     )
     succeeds(scans, *TINY, "encoder=whole", "trainer.precision=32-true")
     tiles, vector = (

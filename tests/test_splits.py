@@ -64,7 +64,9 @@ def test_copies_of_a_file_under_two_patients_stay_together():
 
 FILES = {
     "splits_0.csv": ",train,val,test\n0,007,7,9\n1,8,,\n",
-    "splits_0_bool.csv": ",train,val,test\n007,True,False,False\n8,True,False,False\n7,False,True,False\n9,False,False,True\n",
+    "splits_0_bool.csv": (
+        ",train,val,test\n007,True,False,False\n8,True,False,False\n7,False,True,False\n9,False,False,True\n"
+    ),
     "k=all.tsv": "case_id\tslide_id\tfold_0\na\t007\ttrain\nb\t8\ttrain\nc\t7\tval\nd\t9\ttest\n",
     "slide_data.csv": "slide,mccv0\n007,train\n8,train\n7,\n9,val\n",
 }

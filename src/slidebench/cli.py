@@ -98,13 +98,16 @@ def describe(error: BaseException) -> str:
     chain = [link for link in (error, error.__cause__, error.__context__) if link]
     if failed := next((link for link in chain if isinstance(link, OSError) and link.errno), None):
         return (
-            f"{failed.strerror}: {failed.filename or 'while writing results'}. Free some space, mend the permissions "
-            "or choose another output_dir, then repeat the command; finished work is kept."
+            f"{failed.strerror}: {failed.filename or 'while writing results'}. Free some space, mend the"
+            " permissions or choose another output_dir, then repeat the command; finished work is kept."
         )
     if isinstance(error, MemoryError) or any(
         sign in str(error) for sign in ("out of memory", "can't allocate memory")
     ):
-        return "Out of memory. Run fewer jobs at once (launcher=serial) or cap training bags with trainer.max_tiles."
+        return (
+            "Out of memory. Run fewer jobs at once (launcher=serial) or cap training bags with"
+            " trainer.max_tiles."
+        )
     return f"{type(error).__name__}: {error}"
 
 

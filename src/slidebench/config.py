@@ -123,8 +123,9 @@ def explain(error: Exception, command: str) -> str:
         if not equals:
             return f"Expected key=value, found {error.override!r}. Quote a value that has spaces."
         return (
-            f"Cannot read {error.override!r}. A value with accents, spaces, brackets or commas needs two kinds of "
-            f"quotes:\n  \"{key}='{value}'\"\nIn a mapping, quote the value alone: \"dataset.where={{site:'Zürich (old)'}}\""
+            f"Cannot read {error.override!r}. A value with accents, spaces, brackets or commas needs two"
+            f" kinds of quotes:\n  \"{key}='{value}'\"\nIn a mapping, quote the value alone:"
+            " \"dataset.where={site:'Zürich (old)'}\""
         )
     if plugin := re.search(r"submitit_slurm|hydra_ray_launcher", text):
         return needs_extra("That launcher", "slurm" if "slurm" in plugin[0] else "ray")
@@ -138,5 +139,8 @@ def explain(error: Exception, command: str) -> str:
             unknown[1], [*flat(defaults), *defaults, "launcher", "experiment"], 1
         )
         hint = f" Did you mean {close[0]}?" if close and close[0] != unknown[1] else ""
-        return f"There is no setting {unknown[1]!r} with these choices.{hint} `slidebench {command} --help` lists them."
+        return (
+            f"There is no setting {unknown[1]!r} with these choices.{hint} `slidebench {command} --help`"
+            " lists them."
+        )
     return f"{text} {str(error.__cause__).splitlines()[0]}" if str(error.__cause__ or "") else text

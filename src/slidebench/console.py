@@ -67,7 +67,10 @@ def counting(label: str, total: float) -> Iterator[Callable[..., None]]:
     def line() -> str:
         if not done:
             return label
-        return f"{label}: {done / total:.0%}, about {duration((time.monotonic() - started) * max(total / done - 1, 0))} left"
+        return (
+            f"{label}: {done / total:.0%}, about"
+            f" {duration((time.monotonic() - started) * max(total / done - 1, 0))} left"
+        )
 
     with status(line):
         yield advance

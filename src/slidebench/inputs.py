@@ -19,7 +19,17 @@ from slidebench.cache import hold
 from slidebench.config import Config
 from slidebench.console import counting, say
 
-_COLUMN_KEYS = ("slide", "patient", "slide_table_patient", "label", "organ", "site", "time", "event", "censored")
+_COLUMN_KEYS = (
+    "slide",
+    "patient",
+    "slide_table_patient",
+    "label",
+    "organ",
+    "site",
+    "time",
+    "event",
+    "censored",
+)
 PATH_KEYS = ("table", "features", "coords", "slide_table")
 
 

@@ -54,7 +54,8 @@ def _answers(url: str) -> bool:
 def say_how_to_sync(logger: Config, output_dir: Path) -> None:
     if logger.get("mode") == "offline":
         say(
-            f"W&B logged offline. To upload: wandb login, then wandb sync {output_dir / 'wandb'}/offline-run-*"
+            "W&B logged offline. To upload: wandb login, then wandb sync"
+            f" {output_dir / 'wandb'}/offline-run-*"
         )
 
 

@@ -6,6 +6,8 @@ from torch.nn import functional as F
 
 from mil.aggregators.base import Output
 
+_BLOCK_TILES = 2048
+
 
 def full_precision(x: Tensor) -> Tensor:
     """At least float32."""
@@ -52,8 +54,13 @@ class GatedAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(N, width) to weights (branches, N)."""
+        if x.is_cpu and len(x) > _BLOCK_TILES:  # blocks keep the temporaries in cache, and reuse their memory
+            return over_tiles(torch.cat([self._scores(block) for block in x.split(_BLOCK_TILES)]))
+        return over_tiles(self._scores(x))
+
+    def _scores(self, x: Tensor) -> Tensor:
         v, u = self.gates(x).chunk(2, dim=1)
-        return over_tiles(self.score(self.dropout(v.tanh() * u.sigmoid())))
+        return self.score(self.dropout(v.tanh() * u.sigmoid()))
 
 
 def over_tiles(scores: Tensor) -> Tensor:

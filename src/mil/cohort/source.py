@@ -61,8 +61,9 @@ class Source:
         rows = self._one_row_per_slide(rows)
         if rows.patient_id.isna().any():
             raise InputError(
-                f"{self.slide_table or self.table}: every slide needs a patient in column {self.patient!r}, "
-                f"but these have none. Fill them in or remove them.{bullets(rows.slide_id[rows.patient_id.isna()])}"
+                f"{self.slide_table or self.table}: every slide needs a patient in column {self.patient!r},"
+                " but these have none. Fill them in or remove"
+                f" them.{bullets(rows.slide_id[rows.patient_id.isna()])}"
             )
         for column in rows.columns.intersection(["organ", "site"]):
             rows = rows.drop(columns=column) if rows[column].isna().all() else rows.fillna({column: UNKNOWN})
@@ -106,7 +107,10 @@ class Source:
                 raise table.lacks(title, f"Name the right one with {setting}.{own}")
         nameless = rows.slide_id.isna()
         if nameless.all():
-            raise InputError(f"{self.table} has no rows with a {self.slide}. Fill it in, or name another column with dataset.slide.")
+            raise InputError(
+                f"{self.table} has no rows with a {self.slide}. Fill it in, or name another column with"
+                " dataset.slide."
+            )
         if nameless.any():
             notes += (f"Dropped {nameless.sum():,} of the table's rows with no {self.slide}.",)
         rows = rows[~nameless].reset_index(drop=True)
@@ -137,8 +141,9 @@ class Source:
         left["link"] = left.patient_id.map(values.key)
         if not left.link.isin(right.link).any():
             raise InputError(
-                f"No patient of {slides.path} (such as {left.patient_id.iloc[0]!r}) is in {patients.path} "
-                f"(such as {patients[self.patient].iloc[0]!r}). Check dataset.patient and dataset.slide_table_patient."
+                f"No patient of {slides.path} (such as {left.patient_id.iloc[0]!r}) is in {patients.path}"
+                f" (such as {patients[self.patient].iloc[0]!r}). Check dataset.patient and"
+                " dataset.slide_table_patient."
             )
         alone = right.link[~right.link.isin(left.link)].nunique()
         notes = (f"{alone:,} of the patients in {patients.path.name} have no slide.",) if alone else ()
@@ -159,7 +164,8 @@ class Source:
                 )
                 title = self._title({"patient_id": "patient"}.get(column, column))
                 raise InputError(
-                    f"{self.table}: a slide can have one {title}, but these have several. Keep the right row.{bullets(found)}"
+                    f"{self.table}: a slide can have one {title}, but these have several. Keep the right"
+                    f" row.{bullets(found)}"
                 )
         return rows[facts].groupby("slide_id", as_index=False).first()
 

@@ -27,8 +27,8 @@ class Split(ABC):
         train, test = slides[roles == "train"], slides[roles == "test"]
         if train.empty or test.empty:
             raise InputError(
-                f"Fold {fold} has {len(train)} training and {len(test)} held-out slides, and needs some of both. "
-                "Use more patients or another split."
+                f"Fold {fold} has {len(train)} training and {len(test)} held-out slides, and needs some of"
+                " both. Use more patients or another split."
             )
         leaked = test.patient_id[test.group.isin(train.group)].unique()
         if len(leaked):
@@ -122,8 +122,8 @@ class BySite(KFold):
         hospitals = connected(slides.site, slides.group)
         if hospitals.nunique() < self.folds:
             raise InputError(
-                f"split=site with {self.folds} folds needs as many hospitals that share no patient, and found "
-                f"{hospitals.nunique()}. Lower split.folds (2 at least) or use split=kfold."
+                f"split=site with {self.folds} folds needs as many hospitals that share no patient, and found"
+                f" {hospitals.nunique()}. Lower split.folds (2 at least) or use split=kfold."
             )
         if hospitals.nunique() == self.folds:
             return np.asarray(pd.factorize(hospitals, sort=True)[0])

@@ -73,7 +73,8 @@ def numbers(column: pd.Series, where: str) -> pd.Series:
     wrong = text[~np.isfinite(parsed)]
     if len(wrong):
         raise InputError(
-            f"{where}: expected numbers, found {listing(map(repr, wrong.unique()), 5)}. Correct or blank them."
+            f"{where}: expected numbers, found {listing(map(repr, wrong.unique()), 5)}. Correct or blank"
+            " them."
         )
     return parsed.reindex(column.index)
 

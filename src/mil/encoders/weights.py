@@ -37,8 +37,11 @@ class Weights:
             remedy = (
                 "Check encoder.weights."
                 if self.local
-                else f"If the model is gated, request access at https://huggingface.co/{self.hub} and then run "
-                "`hf auth login`. With no network, download it elsewhere and set encoder.weights=FOLDER."
+                else (
+                    f"If the model is gated, request access at https://huggingface.co/{self.hub} and then run"
+                    " `hf auth login`. With no network, download it elsewhere and set"
+                    " encoder.weights=FOLDER."
+                )
             )
             raise InputError(f"The weights of {self} cannot be loaded: {cause}\n{remedy}") from error
 

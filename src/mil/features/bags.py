@@ -90,8 +90,8 @@ def with_files(cohort: Cohort, folder: FeatureFolder, skip_missing: bool = False
     twice = names.duplicated(keep=False) & ~missing
     if twice.any():
         raise InputError(
-            f"Several rows match one feature file in {folder.root}: {listing(cohort.slides.slide_id[twice])}. "
-            "Keep one row per slide."
+            f"Several rows match one feature file in {folder.root}: {listing(cohort.slides.slide_id[twice])}."
+            " Keep one row per slide."
         )
     renamed = cohort.with_slides(
         cohort.slides.assign(slide_id=names.fillna(cohort.slides.slide_id), missing=missing)
@@ -119,7 +119,7 @@ def pack(
             usual, files_with_it = counts.most_common(1)[0]
             odd = (f"{file}: {value}" for file, value in zip(files, found) if value not in (usual, None))
             raise InputError(
-                f"{folder.root} mixes features: the {name} is {usual} in {count(files_with_it, 'file')}, but not in "
-                f"these. Extract every slide in the same way.{bullets(odd)}"
+                f"{folder.root} mixes features: the {name} is {usual} in {count(files_with_it, 'file')}, but"
+                f" not in these. Extract every slide in the same way.{bullets(odd)}"
             )
     return Bags(store, cache, entries)

@@ -115,8 +115,9 @@ class FeatureFolder:
                 ranks |= dict.fromkeys(leaf.files, leaf.rank())
             elif ranks[twin] == leaf.rank():
                 raise InputError(
-                    f"{self.root} has two files for slide {twin}: in {listing([paths[twin].parent, leaf.folder], 2, ' and ')}. "
-                    "Choose one folder with dataset.features or encoder, or remove the copy."
+                    f"{self.root} has two files for slide {twin}: in"
+                    f" {listing([paths[twin].parent, leaf.folder], 2, ' and ')}. Choose one folder with"
+                    " dataset.features or encoder, or remove the copy."
                 )
         return paths
 

@@ -129,8 +129,9 @@ def _check_shape(path: Path, shape: tuple[int, ...]) -> tuple[int, int]:
     tiles, width = (1, *shape)[-2:]
     if tiles > MAX_TILES or width > MAX_WIDTH or tiles * width > MAX_VALUES:
         raise InputError(
-            f"{path} has {tiles:,} tiles of width {width:,}. The limits are {MAX_TILES:,} tiles, a width of "
-            f"{MAX_WIDTH:,} and {MAX_VALUES:,} values in all. Use larger tiles, or check that it is not transposed."
+            f"{path} has {tiles:,} tiles of width {width:,}. The limits are {MAX_TILES:,} tiles, a width of"
+            f" {MAX_WIDTH:,} and {MAX_VALUES:,} values in all. Use larger tiles, or check that it is not"
+            " transposed."
         )
     return tiles, width
 
@@ -142,7 +143,8 @@ def _finite(path: Path, name: str, array: Any, shape: tuple[int, int], dtype: ty
         )
     if tuple(array.shape[-2:]) not in (shape, shape[1:]) or array.size != shape[0] * shape[1]:
         raise InputError(
-            f"{path}: expected {name} of shape {shape}, one row per tile, found {array.shape}. Extract it again."
+            f"{path}: expected {name} of shape {shape}, one row per tile, found {array.shape}. Extract it"
+            " again."
         )
     with np.errstate(over="ignore"):
         result: np.ndarray = np.ascontiguousarray(array[()], dtype).reshape(shape)
@@ -163,7 +165,8 @@ def read_features(file: FeatureFile) -> tuple[Tiles, About]:
         stored = _features(arrays)
         if stored is None:
             raise InputError(
-                f"{path}: expected an array called 'features' or 'feats', found {listing(arrays) or 'nothing'}."
+                f"{path}: expected an array called 'features' or 'feats', found"
+                f" {listing(arrays) or 'nothing'}."
             )
         tiles, width = _check_shape(path, tuple(stored.shape))
         features = _finite(
@@ -171,15 +174,19 @@ def read_features(file: FeatureFile) -> tuple[Tiles, About]:
         )
         embedding = stored.ndim == 1
         coords, colors = (
-            _finite(
-                path,
-                name,
-                np.asarray(arrays[name]) if isinstance(arrays[name], list) else arrays[name],
-                (tiles, columns),
-                dtype,
+            (
+                _finite(
+                    path,
+                    name,
+                    np.asarray(arrays[name]) if isinstance(arrays[name], list) else arrays[name],
+                    (tiles, columns),
+                    dtype,
+                )
+                if arrays.get(name) is not None
+                and not embedding
+                and not (tiles == 1 and len(arrays[name]) > 1)
+                else None
             )
-            if arrays.get(name) is not None and not embedding and not (tiles == 1 and len(arrays[name]) > 1)
-            else None
             for name, columns, dtype in (("coords", 2, np.float64), ("colors", 3, np.float32))
         )
     if file.coords and not embedding:
@@ -192,11 +199,13 @@ def read_features(file: FeatureFile) -> tuple[Tiles, About]:
 
 def _about(embedding: bool, attributes: dict[str, Any]) -> About:
     plain: dict[str, Any] = {
-        name: value.decode()
-        if isinstance(value, bytes)
-        else value.item()
-        if isinstance(value, np.generic)
-        else value
+        name: (
+            value.decode()
+            if isinstance(value, bytes)
+            else value.item()
+            if isinstance(value, np.generic)
+            else value
+        )
         for name, value in attributes.items()
         if not isinstance(value, np.ndarray)
     }

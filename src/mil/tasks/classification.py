@@ -37,17 +37,18 @@ class Classification(Task):
         patients = cohort.slides.groupby("label").patient_id.nunique()
         if len(patients) < 2:
             raise InputError(
-                f"{cohort.name} has a single class, {patients.index[0]!r}, and classification needs at least two. "
-                "Check dataset.label, dataset.where and dataset.classes."
+                f"{cohort.name} has a single class, {patients.index[0]!r}, and classification needs at least"
+                " two. Check dataset.label, dataset.where and dataset.classes."
             )
         rare = patients[patients < self.min_patients]
         if len(rare):
             dropped = ",".join(f"{_key(label)}:null" for label in rare.index[:20])
             raise InputError(
-                f"Each class needs at least {self.min_patients} patients, but {cohort.name} has "
-                f"{listing((f'{label} ({n})' for label, n in rare.items()), 20)}. Drop them with "
-                f"'dataset.classes={{{dropped}}}', merge them by giving another class's name in place of null, "
-                "or choose the classes to keep with dataset.where. For a numeric label use task=regression."
+                f"Each class needs at least {self.min_patients} patients, but {cohort.name} has"
+                f" {listing((f'{label} ({n})' for label, n in rare.items()), 20)}. Drop them with"
+                f" 'dataset.classes={{{dropped}}}', merge them by giving another class's name in place of"
+                " null, or choose the classes to keep with dataset.where. For a numeric label use"
+                " task=regression."
             )
         return cohort.slides.label
 

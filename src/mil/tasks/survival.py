@@ -38,13 +38,15 @@ class Survival(Task):
         slides = cohort.slides
         if (slides.time < 0).any():
             raise InputError(
-                f"{cohort.name}: times cannot be negative, but {listing(slides.slide_id[slides.time < 0])} are. Correct or blank them."
+                f"{cohort.name}: times cannot be negative, but {listing(slides.slide_id[slides.time < 0])}"
+                " are. Correct or blank them."
             )
         outcomes = slides.drop_duplicates(["patient_id", "time", "event"]).patient_id
         if outcomes.duplicated().any():
             several = listing(outcomes[outcomes.duplicated()].unique())
             raise InputError(
-                f"{cohort.name}: a patient has one time and event, but {several} have several. Make their rows agree."
+                f"{cohort.name}: a patient has one time and event, but {several} have several. Make their"
+                " rows agree."
             )
         return cohort.with_slides(slides.astype({"event": int}))
 
@@ -52,7 +54,8 @@ class Survival(Task):
         events = cohort.slides.patient_id[cohort.slides.event == 1].nunique()
         if events < _MIN_EVENTS:
             raise InputError(
-                f"Survival needs at least {_MIN_EVENTS} patients with an event, and {cohort.name} has {events}. Check dataset.event."
+                f"Survival needs at least {_MIN_EVENTS} patients with an event, and {cohort.name} has"
+                f" {events}. Check dataset.event."
             )
         return cohort.slides.event
 

@@ -106,7 +106,8 @@ class Index:
         )
         if exclude == "patient" and patient is None and not own.any():
             raise InputError(
-                f"The archive does not know whose slide {name or 'this'} is. Give patient=ID, or leave exclude out."
+                f"The archive does not know whose slide {name or 'this'} is. Give patient=ID, or leave"
+                " exclude out."
             )
         if exclude == "site" and site is None:
             site = next(iter(pd.concat([slides.site[known], slides.site[own]])), UNKNOWN)
@@ -153,7 +154,12 @@ class Index:
         }
         table = pd.DataFrame(
             columns
-            | {"diagnosis": found.label, "distance": distances, "organ": found.organ, "site": found.site}
+            | {
+                "diagnosis": found.label,
+                "distance": distances,
+                "organ": found.organ,
+                "site": found.site,
+            }
         ).reset_index(drop=True)
         if table.empty:
             return Matches(table, None, None, 0)

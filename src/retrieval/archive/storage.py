@@ -19,9 +19,15 @@ COLUMNS = ["slide_id", "patient_id", "label", "organ", "site", "digest", "synthe
 _TABLES = (
     "methods (name TEXT PRIMARY KEY, about TEXT)",
     "fits (method TEXT, about TEXT, content BLOB)",
-    "slides (slide_id TEXT PRIMARY KEY, patient_id TEXT, label TEXT, organ TEXT, site TEXT, digest TEXT, synthetic INT)",
+    (
+        "slides (slide_id TEXT PRIMARY KEY, patient_id TEXT, label TEXT, organ TEXT, site TEXT, digest TEXT,"
+        " synthetic INT)"
+    ),
     "thumbnails (slide_id TEXT PRIMARY KEY REFERENCES slides ON DELETE CASCADE, jpeg BLOB)",
-    "codes (slide_id TEXT REFERENCES slides ON DELETE CASCADE, method TEXT, code BLOB, PRIMARY KEY (slide_id, method))",
+    (
+        "codes (slide_id TEXT REFERENCES slides ON DELETE CASCADE, method TEXT, code BLOB, PRIMARY KEY"
+        " (slide_id, method))"
+    ),
 )
 
 

@@ -37,7 +37,7 @@ class Fusion(Method):
         names = usable if self.members is None else self.members
         if len(names) < 2 or not set(names) <= set(usable):
             raise InputError(
-                f"Combining methods needs two or more zero-shot ones that are also in `methods`. Found "
+                "Combining methods needs two or more zero-shot ones that are also in `methods`. Found "
                 f"{listing(names) or 'none'}; try 'methods=[mean,yottixel_100,fusion]'."
             )
         return names
@@ -125,7 +125,8 @@ class Fusion(Method):
 
     def notes(self, corpus: Corpus) -> list[str]:
         return [
-            f"It draws on {listing((part.name for part in self.parts(corpus)), 20)}; their time is not in its cost."
+            f"It draws on {listing((part.name for part in self.parts(corpus)), 20)}; their time is not in its"
+            " cost."
         ]
 
 

@@ -110,5 +110,6 @@ class Learned(Method):
     def notes(self, corpus: Corpus) -> list[str]:
         seconds = sum(model.seconds for model in corpus.memo["patient"])
         return [
-            f"Its {self.folds} {self.aggregator} models took {seconds:,.0f} s to train, which its cost leaves out."
+            f"Its {self.folds} {self.aggregator} models took {seconds:,.0f} s to train, which its cost leaves"
+            " out."
         ]

@@ -21,7 +21,8 @@ def main(config: Config) -> None:
     cohort, slides = data.cohort, data.cohort.slides
     classes = "label" in slides and slides.label.dtype != float
     say(
-        f"{titled(cohort.name, cohort.synthetic)}: {count(len(slides), 'slide')} of {count(slides.patient_id.nunique(), 'patient')}"
+        f"{titled(cohort.name, cohort.synthetic)}: {count(len(slides), 'slide')} of"
+        f" {count(slides.patient_id.nunique(), 'patient')}"
     )
     for column, title, shown in (
         ("label", "Classes", classes),
@@ -31,12 +32,14 @@ def main(config: Config) -> None:
         if shown and column in slides:
             patients = slides.groupby(column).patient_id.nunique().sort_values(ascending=False, kind="stable")
             say(
-                f"{title} ({len(patients)}), with patients: {listing((f'{name} {n:,}' for name, n in patients.items()), 12 if column == 'site' else 100)}"
+                f"{title} ({len(patients)}), with patients:"
+                f" {listing((f'{name} {n:,}' for name, n in patients.items()), 12 if column == 'site' else 100)}"
             )
     if "event" in slides:
         patients = slides.drop_duplicates("patient_id")
         say(
-            f"Events: {patients.event.sum():,} of {len(patients):,} patients; median time {patients.time.median():g}"
+            f"Events: {patients.event.sum():,} of {len(patients):,} patients; median time"
+            f" {patients.time.median():g}"
         )
     _features(data)
     for note in cohort.notes or ["Nothing was dropped, and no two patients share a feature file."]:
@@ -56,10 +59,12 @@ def main(config: Config) -> None:
 def _features(data: Data) -> None:
     sizes, entries = data.bags.sizes(), data.bags.entries
     say(
-        f"Tiles: {sizes.sum():,} of width {data.bags.width} from {data.encoder}; per slide {sizes.min():,} to {sizes.max():,}, median {np.median(sizes):,.0f}"
+        f"Tiles: {sizes.sum():,} of width {data.bags.width} from {data.encoder}; per slide {sizes.min():,} to"
+        f" {sizes.max():,}, median {np.median(sizes):,.0f}"
     )
     say(
-        f"Slides with coordinates: {sum(e.has_coords for e in entries):,}; with colours: {sum(e.has_colors for e in entries):,}"
+        f"Slides with coordinates: {sum(e.has_coords for e in entries):,}; with colours:"
+        f" {sum(e.has_colors for e in entries):,}"
     )
 
 
@@ -74,5 +79,6 @@ def _hospitals(slides: pd.DataFrame) -> None:
                 auroc > 0.65
             )
             say(
-                f"The hospital alone predicts the label{f' in {organ}' * several} with an AUROC of {auroc:.2f} (chance is 0.50).{advice}"
+                f"The hospital alone predicts the label{f' in {organ}' * several} with an AUROC of"
+                f" {auroc:.2f} (chance is 0.50).{advice}"
             )

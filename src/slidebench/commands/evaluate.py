@@ -24,7 +24,8 @@ def main(config: Config) -> None:
     studies = _studies(config, finished, output_dir, report) if config.get("methods") else []
     if not studies and not finished:
         raise InputError(
-            f"There is nothing to evaluate: no methods, and no finished runs in {output_dir / 'runs'}. Train some first."
+            f"There is nothing to evaluate: no methods, and no finished runs in {output_dir / 'runs'}. Train"
+            " some first."
         )
     aggregation.add(report, finished, output_dir)
     retrieval.add(report, studies)

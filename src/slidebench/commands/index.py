@@ -27,7 +27,8 @@ def main(config: Config) -> None:
     adding = dataset["table"] is not None or dataset.get("generate")
     if not adding and not (removed and file.exists()):
         raise InputError(
-            "Name the slides to add with dataset.table and dataset.features, or to remove from an archive with remove=[ID]."
+            "Name the slides to add with dataset.table and dataset.features, or to remove from an archive"
+            " with remove=[ID]."
         )
     with opened(file, writing=True) as archive:
         archive.remove(slide_name(str(slide)) for slide in removed)
@@ -88,8 +89,8 @@ def _nodes(config: Config, about: Config) -> Config:
         name: methods.method_of(about[name]["node"]) for name in about
     }:
         raise InputError(
-            f"This archive was made for {listing(about, 30)}, and every slide needs the same methods and settings. "
-            "Leave `methods` out, or make another archive."
+            f"This archive was made for {listing(about, 30)}, and every slide needs the same methods and"
+            " settings. Leave `methods` out, or make another archive."
         )
     return dict(typed)
 

@@ -35,19 +35,22 @@ def main(config: Config) -> None:
     task, metrics = ensemble.task, ensemble.runs[0].metrics
     slides, files = cases(config, ensemble, output_dir)
     report = Report(
-        f"Predictions of {metrics['aggregator']} trained on {titled(metrics['dataset'], metrics['synthetic'])}"
+        f"Predictions of {metrics['aggregator']} trained on"
+        f" {titled(metrics['dataset'], metrics['synthetic'])}"
     )
     labelled, exposed = task.columns[0] in slides, seen(ensemble, slides)
     by_all = np.asarray(exposed.all(1))
     if labelled and by_all.all():
         raise InputError(
-            "Every one of these patients was in the training data of every run, so none can be scored. Use another "
-            "cohort, or dataset.label=null to predict without scoring. If the ids only coincide, give them a prefix."
+            "Every one of these patients was in the training data of every run, so none can be scored. Use"
+            " another cohort, or dataset.label=null to predict without scoring. If the ids only coincide,"
+            " give them a prefix."
         )
     if by_all.any():
         fate = "They are left out" if labelled else "Their predictions are optimistic"
         report.find(
-            f"Every run trained on the patients of {count(int(by_all.sum()), 'slide')} ({listing(slides.slide_id[by_all], 3)}). {fate}.",
+            f"Every run trained on the patients of {count(int(by_all.sum()), 'slide')}"
+            f" ({listing(slides.slide_id[by_all], 3)}). {fate}.",
             caution=True,
         )
     kept = ~by_all | (not labelled)
@@ -56,7 +59,8 @@ def main(config: Config) -> None:
     predictions = task.predictions(slides, estimates)
     report.save("predictions", predictions.assign(models=usable.sum(1), trained_on=by_all[kept]))
     report.find(
-        f"Predicted {count(len(slides), 'slide')} with {count(len(ensemble.models), 'run')}. Each slide's prediction is the mean over the runs that did not train on its patient."
+        f"Predicted {count(len(slides), 'slide')} with {count(len(ensemble.models), 'run')}. Each slide's"
+        " prediction is the mean over the runs that did not train on its patient."
     )
     if labelled:
         from slidebench.stats.external import scores_with_intervals
@@ -67,7 +71,10 @@ def main(config: Config) -> None:
         report.find(
             f"{task.metric} is undefined on these slides."
             if pd.isna(main_score.value)
-            else f"{task.metric} is {main_score.value:.3f}, 95% interval {main_score.ci_low:.3f} to {main_score.ci_high:.3f}."
+            else (
+                f"{task.metric} is {main_score.value:.3f}, 95% interval {main_score.ci_low:.3f} to"
+                f" {main_score.ci_high:.3f}."
+            )
         )
     report.section("Predictions").table(
         predictions.head(2000), "The first 2,000 at most; predictions.csv has them all."
@@ -127,17 +134,20 @@ def _predict(
     if cards:
         section = report.section("Heatmaps")
         section.text(
-            "Colour is a tile's rank of attention within its slide, from purple (least) to yellow (most). The full pictures and GeoJSON files are in the folder heatmaps."
+            "Colour is a tile's rank of attention within its slide, from purple (least) to yellow (most). The"
+            " full pictures and GeoJSON files are in the folder heatmaps."
         )
         section.cards(cards[:_SHOWN])
     if config["heatmaps"] and len(cards) < len(slides):
         report.find(
-            f"There is no heatmap for {count(len(slides) - len(cards), 'slide')} whose files have no coordinates.",
+            f"There is no heatmap for {count(len(slides) - len(cards), 'slide')} whose files have no"
+            " coordinates.",
             caution=True,
         )
     if in_microns:
         report.find(
-            f"The coordinates of {listing(in_microns, 3)} are in microns, so GeoJSON needs slides=FOLDER or mpp=NUMBER.",
+            f"The coordinates of {listing(in_microns, 3)} are in microns, so GeoJSON needs slides=FOLDER or"
+            " mpp=NUMBER.",
             caution=True,
         )
     return pd.DataFrame([values[row] for row in range(len(slides))])

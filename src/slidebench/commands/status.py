@@ -32,12 +32,14 @@ def main(config: Config) -> None:
         groups[folder.parent][state].append(folder)
     totals = {state: sum(len(group[state]) for group in groups.values()) for state in _STATES}
     say(
-        f"{count(sum(totals.values()), 'run')} in {root}: {listing(f'{n:,} {state}' for state, n in totals.items())}"
+        f"{count(sum(totals.values()), 'run')} in {root}:"
+        f" {listing(f'{n:,} {state}' for state, n in totals.items())}"
     )
     for parent, group in groups.items():
         if len(groups) <= 40 or any(group[state] for state in _STATES[1:]):
             say(
-                f"  {parent.relative_to(root)}: {listing(f'{len(own)} {state}' for state, own in group.items() if own)}"
+                f"  {parent.relative_to(root)}:"
+                f" {listing(f'{len(own)} {state}' for state, own in group.items() if own)}"
             )
     for folder, so_far in progress.items():
         say(f"Running: {folder.relative_to(root)}, after epoch {so_far['epoch']}")

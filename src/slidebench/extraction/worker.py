@@ -55,9 +55,9 @@ class _Stage:
         for key, value in self.facts.items():
             if facts.get(key) != value:
                 raise InputError(
-                    f"{self.file(name)} was not made as this command would make it: its {key} is "
-                    f"{facts.get(key, 'not recorded')}, not {value}. Features are never mixed, so set another "
-                    "dataset.features or encoder.name, or delete that file."
+                    f"{self.file(name)} was not made as this command would make it: its {key} is"
+                    f" {facts.get(key, 'not recorded')}, not {value}. Features are never mixed, so set"
+                    " another dataset.features or encoder.name, or delete that file."
                 )
         return facts
 
@@ -86,8 +86,8 @@ class _Worker:
                 or abs((mpp or made["slide_mpp"]) / made["slide_mpp"] - 1) > 0.01
             ):
                 raise InputError(
-                    f"{self.tiles.file(name)} was made at {made['slide_mpp']:g} µm/px from another version of "
-                    f"{path}, or with another mpp. It is kept; delete it to extract the slide again."
+                    f"{self.tiles.file(name)} was made at {made['slide_mpp']:g} µm/px from another version of"
+                    f" {path}, or with another mpp. It is kept; delete it to extract the slide again."
                 )
             if not made:
                 outcome = count(self._encode(name, path, mpp), "tile")

@@ -76,8 +76,9 @@ def _listed(inputs: Inputs, dataset: Config, ensemble: Ensemble) -> Cohort:
     names = renamed | names
     if unknown := sorted(label for label in cohort.slides.label.unique() if key(label) not in names):
         raise InputError(
-            f"{dataset['table']} has the labels {listing(unknown)}, but the model knows {listing(task.state['classes'])}. "
-            "Rename them with dataset.classes, or keep the others with dataset.where."
+            f"{dataset['table']} has the labels {listing(unknown)}, but the model knows"
+            f" {listing(task.state['classes'])}. Rename them with dataset.classes, or keep the others with"
+            " dataset.where."
         )
     cohort = cohort.with_slides(
         cohort.slides.assign(label=cohort.slides.label.map(lambda label: names[key(label)]))

@@ -41,8 +41,8 @@ class Ensemble:
                 f"{run.folder} {run.metrics['task']} {run.metrics['setting']}" for run in settings.values()
             )
             raise InputError(
-                f"{folder} holds runs of {len(settings)} settings, and an ensemble is of one. Choose a deeper folder, "
-                f"or copy one setting's runs into their own. One run of each:{bullets(named)}"
+                f"{folder} holds runs of {len(settings)} settings, and an ensemble is of one. Choose a deeper"
+                f" folder, or copy one setting's runs into their own. One run of each:{bullets(named)}"
             )
         return Ensemble(found, [Model.load(run.folder / "model.ckpt") for run in found])
 

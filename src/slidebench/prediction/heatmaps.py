@@ -45,7 +45,8 @@ def write_heatmap(
             area = np.array([slide.width, slide.height])
             if (coords.max(0) >= area).any():
                 raise InputError(
-                    f"{scan} is {slide.width} × {slide.height} pixels, but its tiles reach {coords.max(0)}. Check that it is the same scan."
+                    f"{scan} is {slide.width} × {slide.height} pixels, but its tiles reach {coords.max(0)}."
+                    " Check that it is the same scan."
                 )
             background = slide.thumbnail(_LONGEST_PX)
             if len(best):

@@ -49,7 +49,8 @@ def add(report: Report, finished: list[runs.Run], output_dir: Path) -> None:
         _ranks(report, scored)
     elif finished:
         report.find(
-            "Only tuning runs are finished, and they enter no comparison. Train the scored folds with tuned=true.",
+            "Only tuning runs are finished, and they enter no comparison. Train the scored folds with"
+            " tuned=true.",
             caution=True,
         )
     unfinished = Counter(
@@ -58,7 +59,8 @@ def add(report: Report, finished: list[runs.Run], output_dir: Path) -> None:
     if unfinished:
         which = listing(f"{name} ({number})" for name, number in unfinished.items())
         report.find(
-            f"Unfinished or failed, and left out: {count(unfinished.total(), 'run')} of {which}. Repeat the train command to finish.",
+            f"Unfinished or failed, and left out: {count(unfinished.total(), 'run')} of {which}. Repeat the"
+            " train command to finish.",
             caution=True,
         )
 
@@ -83,7 +85,10 @@ def _study(report: Report, study: pd.DataFrame, output_dir: Path) -> None:
         if not (own.aggregator == stats.BASELINE).any():
             _suggest_baseline(section, study[study.encoder == encoder], output_dir)
     _cautions(report, name, study, summary)
-    caption = f"{metric} of each fold, with seeds averaged. The dotted line is AB-MIL's mean. Stars: better than AB-MIL after Holm's correction (* 0.05, ** 0.01, *** 0.001)."
+    caption = (
+        f"{metric} of each fold, with seeds averaged. The dotted line is AB-MIL's mean. Stars: better than"
+        " AB-MIL after Holm's correction (* 0.05, ** 0.01, *** 0.001)."
+    )
     report.figure(
         section,
         f"{first.metric}/{stem}",
@@ -96,7 +101,8 @@ def _study(report: Report, study: pd.DataFrame, output_dir: Path) -> None:
         summary.sort_values(["encoder", "mean"], ascending=[True, False]).assign(
             model_MB=lambda table: table.parameters * 4 / 1e6
         )[[*shown, "folds", "mean", "sd", "ci_low", "ci_high", "parameters", "model_MB", "train_seconds"]],
-        f"{metric} over folds, with 95% intervals corrected for the folds' overlap, beside size and median time.",
+        f"{metric} over folds, with 95% intervals corrected for the folds' overlap, beside size and median"
+        " time.",
     )
     section.table(
         tests[[*shown, "baseline_setting", *stats.TEST_COLUMNS]],
@@ -148,13 +154,22 @@ def verdict(where: str, summary: pd.DataFrame, tests: pd.DataFrame) -> str:
         return f"{row['mean']:.3f} over {count(row.folds, 'fold')}{interval}"
 
     best = scored.loc[scored["mean"].idxmax()]
-    leader = f"{best.row} has {'the highest' if len(scored) > 1 else 'a'} mean {metric}{',' if len(scored) > 1 else ' of'} {score(best)}."
+    leader = (
+        f"{best.row} has {'the highest' if len(scored) > 1 else 'a'} mean"
+        f" {metric}{',' if len(scored) > 1 else ' of'} {score(best)}."
+    )
     if not (summary.aggregator == stats.BASELINE).any():
-        return f"On {where}, {leader} There are no AB-MIL runs to test against; the report gives the command that trains them."
+        return (
+            f"On {where}, {leader} There are no AB-MIL runs to test against; the report gives the command"
+            " that trains them."
+        )
     if tests.empty:
         return f"On {where}, {leader}"
     if tests.p_holm.isna().all():
-        return f"On {where}, {leader} No test against AB-MIL is available: {listing(tests.note.unique(), separator='; ')}."
+        return (
+            f"On {where}, {leader} No test against AB-MIL is available:"
+            f" {listing(tests.note.unique(), separator='; ')}."
+        )
     winners = tests[tests.p_holm < ALPHA]
     if winners.empty:
         return f"No aggregator beats AB-MIL on {where} after correction. {leader}"
@@ -190,7 +205,8 @@ def _cautions(report: Report, name: str, study: pd.DataFrame, summary: pd.DataFr
             "; ",
         )
         cautions.append(
-            f"The sweep on {name} is uneven ({uneven}). Tests use only the folds in common, and means may not be comparable."
+            f"The sweep on {name} is uneven ({uneven}). Tests use only the folds in common, and means may not"
+            " be comparable."
         )
     if undefined := summary.undefined.sum():
         cautions.append(
@@ -198,16 +214,19 @@ def _cautions(report: Report, name: str, study: pd.DataFrame, summary: pd.DataFr
         )
     if absent := sorted({label for run in study.run for label in run.metrics.get("absent_classes", [])}):
         cautions.append(
-            f"On {name}, some folds hold out no slide of {listing(absent)}. Their scores cover the other classes."
+            f"On {name}, some folds hold out no slide of {listing(absent)}. Their scores cover the other"
+            " classes."
         )
     if (tuned := summary.row[summary.tuned > 0]).size:
         cautions.append(
-            f"Tuned rows on {name} ({listing(tuned.unique(), 4)}) are optimistic, since the tuning fold's patients recur in the "
-            "scored folds. They are tested only against an AB-MIL that was tuned over as many settings."
+            f"Tuned rows on {name} ({listing(tuned.unique(), 4)}) are optimistic, since the tuning fold's"
+            " patients recur in the scored folds. They are tested only against an AB-MIL that was tuned over"
+            " as many settings."
         )
     if study.superseded.any():
         cautions.append(
-            f"On {name}, a name with a code in brackets comes from earlier or other inputs. Its runs are kept apart."
+            f"On {name}, a name with a code in brackets comes from earlier or other inputs. Its runs are kept"
+            " apart."
         )
     if study.tcga.any():
         cautions += pretraining_caution(name, study.encoder.unique())
@@ -264,7 +283,8 @@ def _ranks(report: Report, scored: pd.DataFrame) -> None:
             else f"Friedman's test of any difference gives p = {best.p_friedman:.2g}"
         )
         report.find(
-            f"Across {where}, {best.aggregator} has the best mean rank, {best.mean_rank:.1f} of {len(table)}. {test}."
+            f"Across {where}, {best.aggregator} has the best mean rank, {best.mean_rank:.1f} of {len(table)}."
+            f" {test}."
         )
         section.table(
             table[["aggregator", "mean_rank"]],

@@ -40,7 +40,8 @@ def add(report: Report, study: Study, name: str, position: int) -> pd.DataFrame 
     section = report.section(f"Hospital check on {name}", position)
     if tied := results.single_hospital_diagnoses():
         report.find(
-            f"In {name}, all slides of {listing(tied)} come from one hospital each, so diagnosis and hospital cannot be separated for them.",
+            f"In {name}, all slides of {listing(tied)} come from one hospital each, so diagnosis and hospital"
+            " cannot be separated for them.",
             caution=True,
         )
     stranded = (
@@ -51,14 +52,19 @@ def add(report: Report, study: Study, name: str, position: int) -> pd.DataFrame 
     )
     if stranded > 0:
         report.find(
-            f"In {name}, {stranded:,.0f} slides have no candidate in another hospital, and count as wrong there.",
+            f"In {name}, {stranded:,.0f} slides have no candidate in another hospital, and count as wrong"
+            " there.",
             caution=True,
         )
     section.text(
-        "Scanners and stains make slides of one hospital look alike. “Site” bars every candidate from the query's hospital. "
-        "“Control” bars as many after shuffling hospitals within each diagnosis, so its gap to “site” is the hospital's own effect."
+        "Scanners and stains make slides of one hospital look alike. “Site” bars every candidate from the"
+        " query's hospital. “Control” bars as many after shuffling hospitals within each diagnosis, so its"
+        " gap to “site” is the hospital's own effect."
     )
-    caption = "Top-1 macro-F1 by patient, averaged over organs, and the share of nearest neighbours from the query's hospital."
+    caption = (
+        "Top-1 macro-F1 by patient, averaged over organs, and the share of nearest neighbours from the"
+        " query's hospital."
+    )
     report.figure(
         section,
         f"hospital/{study.cohort.name}",
@@ -80,7 +86,7 @@ def sentence(name: str, row: pd.Series, chance: float) -> str:
     else:
         reading = "The score holds across hospitals"
     return (
-        f"{reading}. On {name}, {row.same_hospital:.0%} of {row.name}'s nearest neighbours come from the query's own hospital, "
-        f"against {row.chance:.0%} by chance. Its top-1 macro-F1 is {row.patient:.3f} with them and {row.site:.3f} without "
-        f"(control {row.control:.3f}, chance {chance:.3f})."
+        f"{reading}. On {name}, {row.same_hospital:.0%} of {row.name}'s nearest neighbours come from the"
+        f" query's own hospital, against {row.chance:.0%} by chance. Its top-1 macro-F1 is {row.patient:.3f}"
+        f" with them and {row.site:.3f} without (control {row.control:.3f}, chance {chance:.3f})."
     )

@@ -92,17 +92,24 @@ class _Retrieval:
             else "a paired t-test over organs"
         )
         parts = [
-            f"{listing((f'{row.method} ({row.mean_difference:+.3f})' for row in own.itertuples()), 20)} {'is' if len(own) == 1 else 'are'} {verdict}"
+            f"{listing((f'{row.method} ({row.mean_difference:+.3f})' for row in own.itertuples()), 20)}"
+            f" {'is' if len(own) == 1 else 'are'} {verdict}"
             for verdict, own in tests[tests.verdict.isin(["better", "worse"])].groupby("verdict")
         ]
-        return f" Against {self.baseline}, by {how} with Holm's correction, {'; '.join(parts) or 'no method differs clearly'}."
+        return (
+            f" Against {self.baseline}, by {how} with Holm's correction,"
+            f" {'; '.join(parts) or 'no method differs clearly'}."
+        )
 
     def _leader(self, exclude: str) -> str:
         scores = self.summary.query("exclude == @exclude and unit == 'patient' and k == 1").set_index(
             "method"
         )["mean"]
         supervised = " (supervised)" * bool(self.methods.set_index("method").supervised[scores.idxmax()])
-        return f"{scores.idxmax()}{supervised} has {'the highest' if len(scores) > 1 else 'a'} top-1 macro-F1 by patient, {scores.max():.3f}"
+        return (
+            f"{scores.idxmax()}{supervised} has {'the highest' if len(scores) > 1 else 'a'} top-1 macro-F1 by"
+            f" patient, {scores.max():.3f}"
+        )
 
     def verdict(self) -> str:
         organs = count(self.study.cohort.slides.organ.nunique(), "organ")
@@ -119,9 +126,9 @@ class _Retrieval:
     def _overview(self, section: Section) -> None:
         slides = self.study.cohort.slides
         section.text(
-            f"{count(len(slides), 'slide')} of {count(slides.patient_id.nunique(), 'patient')}, with "
-            f"{count(slides.groupby(['organ', 'label']).ngroups, 'diagnosis', 'diagnoses')}. Every slide queries all others of its "
-            "organ, except its own patient's. All methods search the same slides."
+            f"{count(len(slides), 'slide')} of {count(slides.patient_id.nunique(), 'patient')}, with"
+            f" {count(slides.groupby(['organ', 'label']).ngroups, 'diagnosis', 'diagnoses')}. Every slide"
+            " queries all others of its organ, except its own patient's. All methods search the same slides."
         )
         for note in self.study.cohort.notes:
             section.text(note)
@@ -157,7 +164,10 @@ class _Retrieval:
     def _organs(self, section: Section, k: int) -> None:
         scores, tests = self.scores.query(_HEADLINE), self.tests.query(_HEADLINE)
         organs = scores.pivot(index="organ", columns="method", values="macro_f1")[list(self.methods.method)]
-        caption = f"Macro-F1 by patient: mean ± sd, with a dot per organ. Brackets mark differences from {self.baseline} after Holm's correction (* 0.05, ** 0.01, *** 0.001)."
+        caption = (
+            "Macro-F1 by patient: mean ± sd, with a dot per organ. Brackets mark differences from"
+            f" {self.baseline} after Holm's correction (* 0.05, ** 0.01, *** 0.001)."
+        )
         self.figure(
             section,
             f"bars_top{k}",
@@ -167,7 +177,8 @@ class _Retrieval:
         )
         section.table(
             tests.drop(columns=["baseline", *stats.CONDITION]),
-            f"Two-sided tests against {self.baseline}. With fewer than {stats.FEW_ORGANS} organs the bootstrap gives the verdict.",
+            f"Two-sided tests against {self.baseline}. With fewer than {stats.FEW_ORGANS} organs the"
+            " bootstrap gives the verdict.",
         )
         self.figure(
             section,
@@ -245,7 +256,10 @@ class _Retrieval:
 
     def _quadrants(self, section: Section, k: int, own: pd.DataFrame) -> None:
         support, f1 = (stats.threshold(own[column].to_numpy()) for column in ("support", "f1"))
-        caption = f"F1 of {self.baseline} against each diagnosis's support. Each threshold divides a two-component Gaussian mixture."
+        caption = (
+            f"F1 of {self.baseline} against each diagnosis's support. Each threshold divides a two-component"
+            " Gaussian mixture."
+        )
         if support is None or f1 is None:
             caption += (
                 " A missing one is not available: it needs six distinct values that fall into two groups."

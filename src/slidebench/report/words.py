@@ -18,10 +18,12 @@ def pretraining_caution(name: str, encoders: Iterable[str]) -> list[str]:
     cautions = []
     if exposed := [encoder for encoder, saw in seen.items() if saw]:
         cautions.append(
-            f"{name} is from TCGA, on which {listing(exposed)} was pretrained. Those scores are likely optimistic."
+            f"{name} is from TCGA, on which {listing(exposed)} was pretrained. Those scores are likely"
+            " optimistic."
         )
     if unknown := [encoder for encoder, saw in seen.items() if saw is None]:
         cautions.append(
-            f"{name} is from TCGA. If the encoder behind “{listing(unknown)}” was pretrained on TCGA, its scores are likely optimistic."
+            f"{name} is from TCGA. If the encoder behind “{listing(unknown)}” was pretrained on TCGA, its"
+            " scores are likely optimistic."
         )
     return cautions

@@ -102,8 +102,9 @@ def bind(
         bags = packed[choice.folder] if choice.folder else next(iter(packed.values()))
         if choice.method.reads_embeddings and bags.sizes().max() > 1:
             raise InputError(
-                f"Method {choice.name} expects one vector per slide, but its files hold up to {bags.sizes().max():,} "
-                f"tiles. Point methods.{choice.name}.features at slide embeddings, or use mean."
+                f"Method {choice.name} expects one vector per slide, but its files hold up to"
+                f" {bags.sizes().max():,} tiles. Point methods.{choice.name}.features at slide embeddings, or"
+                " use mean."
             )
         corpus = Corpus(cohort.slides, bags, pipelines, trainer(cohort, choice) if trainer else None)
         encoder = choice.node.get("tile_encoder") or (

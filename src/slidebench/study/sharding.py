@@ -32,7 +32,8 @@ def share_out(node: Config, pipeline: Pipeline, output_dir: Path, accelerator: s
     for result in pool.run(_compute, shares):
         if isinstance(result, Failure):
             raise InputError(
-                f"A job of {pipeline.name} failed: {result.cause} Repeat the command; finished blocks are kept."
+                f"A job of {pipeline.name} failed: {result.cause} Repeat the command; finished blocks are"
+                " kept."
             )
 
 

@@ -60,7 +60,8 @@ def run_study(inputs: Inputs, config: Config, output_dir: Path, lenient: bool) -
     baseline = config["baseline"] or next(name for name in ("titan", "mean", *pipelines) if name in pipelines)
     if baseline not in pipelines:
         raise InputError(
-            f"baseline={baseline} is not among the methods evaluated: {listing(pipelines, 30)}. Choose one of them."
+            f"baseline={baseline} is not among the methods evaluated: {listing(pipelines, 30)}. Choose one of"
+            " them."
         )
     for name, reason in skipped.items():
         say(f"{cohort.name}: did not run {name}: {reason}")

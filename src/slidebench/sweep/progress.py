@@ -26,7 +26,9 @@ class Progress:
                 score = metrics[metrics["metric"]]
                 shown = "undefined" if score is None else f"{score:.3f}"
                 setting = f" with {metrics['setting']}" * bool(metrics["setting"])
-                self._ended(folder, f"{metrics['metric']} {shown} in {duration(metrics['train_seconds'])}{setting}")
+                self._ended(
+                    folder, f"{metrics['metric']} {shown} in {duration(metrics['train_seconds'])}{setting}"
+                )
             elif failure := read_if_there(folder / FAILURE):
                 self.fail(folder, failure["cause"])
             elif progress := read_if_there(folder / PROGRESS):

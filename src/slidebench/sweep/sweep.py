@@ -67,7 +67,10 @@ def _prepare(plan: Plan) -> bool:
     model = build(plan.config["aggregator"], Aggregator, bags.width, 2)
     lacking = plan.data.cohort.slides.slide_id[[not entry.has_coords for entry in bags.entries]]
     if model.needs_coords and len(lacking):
-        problem = f"{name} needs tile coordinates, which {count(len(lacking), 'slide')} of {plan.labels['dataset']} lack"
+        problem = (
+            f"{name} needs tile coordinates, which {count(len(lacking), 'slide')} of {plan.labels['dataset']}"
+            " lack"
+        )
         if not plan.config["skip_unsuitable"]:
             raise InputError(
                 f"{problem}: {listing(lacking, 3)}. Give their folder as dataset.coords, or leave {name} out."
@@ -100,8 +103,10 @@ def _launch(plans: list[Plan], pending: list[Job], total: int, output_dir: Path)
     logger = tracking.decided(plans[0].config["logger"])
     files = {
         # Sized by the whole sweep and not by what is left of it, so that a repeated command has the same threads.
-        number: replace(plans[number], config=plans[number].config | {"logger": logger}).save(
-            output_dir / "cache" / "plans", threads=_threads(plans[number], pool.threads(total))
+        number: (
+            replace(plans[number], config=plans[number].config | {"logger": logger}).save(
+                output_dir / "cache" / "plans", threads=_threads(plans[number], pool.threads(total))
+            )
         )
         for number in {job.plan for job in pending}
     }

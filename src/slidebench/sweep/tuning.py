@@ -20,8 +20,9 @@ def winner(runs: list[Run], like: Config, typed: Config) -> tuple[Config, int]:
             tried[metrics["setting_digest"]].append(metrics)
     if len(tried) < 2:
         raise InputError(
-            f"tuned=true needs at least two finished fold=tune settings of {like['aggregator']} on this data, and "
-            f"found {len(tried)}. First run the same command with experiment=tune in place of tuned and fold."
+            f"tuned=true needs at least two finished fold=tune settings of {like['aggregator']} on this data,"
+            f" and found {len(tried)}. First run the same command with experiment=tune in place of tuned and"
+            " fold."
         )
     best = max(sorted(tried), key=lambda key: fmean(metrics[metrics["metric"]] for metrics in tried[key]))
     return dict(tried[best][0]["changes"]), len(tried)
