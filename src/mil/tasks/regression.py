@@ -72,5 +72,5 @@ class Regression(Task):
         predicted, true = (torch.tensor(predictions[name].to_numpy(float)) for name in ("predicted", "label"))
         # Scaled first, since torchmetrics takes a small sum of squares for zero.
         scaled = [(values - true.mean()) / true.std(correction=0) for values in (predicted, true)]
-        r2 = float(r2_score(*scaled)) if len(true.unique()) > 1 else None
+        r2 = float(r2_score(scaled[0], scaled[1])) if len(true.unique()) > 1 else None
         return {"r2": r2, "mae": float(mean_absolute_error(predicted, true))}
