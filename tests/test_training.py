@@ -44,6 +44,7 @@ def test_training_equals_a_plain_loop(data):
     fitted = fit(MeanPooling, Classification(), Recipe(8, "32-true", seed=3), *data)
     torch.manual_seed(3)
     head = torch.nn.Linear(12, 2)
+    torch.nn.init.zeros_(head.weight)
     optimizer = torch.optim.AdamW([{"params": [head.weight]}, {"params": [head.bias]}], weight_decay=0)
     train = np.flatnonzero(roles == "train")
     for epoch in range(8):
@@ -169,9 +170,9 @@ def test_survival_matches_scikit_survival(seed):
 
 def test_the_hazard_loss_is_the_likelihood():
     task, hazards = Survival(3), torch.tensor([0.2, 0.3, 0.6], dtype=torch.float64)
-    task.state = {"edges": [0, 10, 20, 30]}
+    task.state = {"edges": [0, 10, 20, 30], "baseline": [-1.0] * 3}
     objectives = task.objectives(pd.DataFrame({"time": [15, 17, 12, 99], "event": [1, 0, 0, 1]}))
-    chances = [(-objective.loss(hazards.logit())).exp().item() for objective in objectives]
+    chances = [(-objective.loss(hazards.logit() + 1)).exp().item() for objective in objectives]
     assert chances == pytest.approx([0.8 * 0.3, 0.8 * 0.7, 0.8, 0.8 * 0.7 * 0.6])
 
 

@@ -3,8 +3,8 @@ task:
   _target_: mil.tasks.survival.Survival
   bins: 4
 
-# Events are few, and the usual 40 epochs overfit them. These did best on tuning folds of TCGA kidney.
+# Events are few, and the usual 40 epochs overfit them. These tied for best on tuning folds of TCGA kidney.
 trainer:
-  max_epochs: 5
+  max_epochs: 10
 optimizer:
-  lr: 1.0e-4
+  lr: 3.0e-5

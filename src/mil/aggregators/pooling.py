@@ -14,6 +14,7 @@ class Pooling(Aggregator):
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
         self.head = nn.Linear(width, outputs)
+        nn.init.zeros_(self.head.weight)  # a lone linear layer needs no noise, and is slow to forget it
 
     def forward(self, bag: Bag, objective: Objective | None = None) -> Output:
         pooled = bag.derived.to(self.head.weight.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,10 @@ _MIN_EVENTS = 5
 
 @dataclass
 class Survival(Task):
-    """A hazard for each of `bins` intervals, which hold equal shares of the training patients' events."""
+    """A hazard for each of `bins` intervals, which hold equal shares of the training patients' events.
+
+    A model gives each hazard's log-odds against the training patients' own, so it starts near the right level.
+    """
 
     bins: int = 4
 
@@ -60,10 +64,22 @@ class Survival(Task):
         return cohort.slides.event
 
     def fit(self, train: pd.DataFrame, everyone: pd.DataFrame) -> None:
-        times = train[train.event == 1].drop_duplicates("patient_id").time
+        patients = train.drop_duplicates("patient_id")
+        times = patients.time[patients.event == 1]
         if times.empty:
             raise InputError("No training patient has an event. Use another split.")
         self.state = {"edges": np.quantile(times, np.linspace(0, 1, self.bins + 1)).tolist()}
+        survived = self._survived(patients)
+        events = np.bincount(survived[patients.event == 1], minlength=self.bins)
+        survivors = (survived[:, None] > np.arange(self.bins)).sum(0)
+        self.state["baseline"] = np.log((events + 0.5) / (survivors + 0.5)).tolist()
+
+    def _survived(self, slides: pd.DataFrame) -> np.ndarray:
+        """Whole intervals. A censored patient counts as surviving each of which they saw at least half."""
+        edges = np.array(self.state["edges"])
+        until_event = np.searchsorted(edges[1:-1], slides.time, side="right")
+        until_censored = np.searchsorted((edges[:-1] + edges[1:]) / 2, slides.time, side="right")
+        return np.where(slides.event == 1, until_event, until_censored)
 
     @property
     def outputs(self) -> int:
@@ -75,24 +91,24 @@ class Survival(Task):
         from mil.aggregators.base import Objective
         from mil.aggregators.layers import full_precision
 
+        baseline = functools.cache(lambda device: torch.tensor(self.state["baseline"], device=device))
+
         def objective(survived: int, event: bool) -> Objective:
             def loss(logits: Tensor) -> Tensor:
-                hazards = full_precision(logits)
+                hazards = full_precision(logits) + baseline(logits.device)
                 surviving = torch.nn.functional.softplus(hazards[: survived + event]).sum()
                 return surviving - hazards[survived] if event else surviving
 
             return Objective(loss)
 
-        edges = np.array(self.state["edges"])
-        # A censored patient counts as surviving each interval of which they saw at least half.
-        until_event = np.searchsorted(edges[1:-1], slides.time, side="right")
-        until_censored = np.searchsorted((edges[:-1] + edges[1:]) / 2, slides.time, side="right")
-        survived = np.where(slides.event == 1, until_event, until_censored)
-        return [objective(int(bins), bool(event)) for bins, event in zip(survived, slides.event)]
+        return [
+            objective(int(bins), bool(event)) for bins, event in zip(self._survived(slides), slides.event)
+        ]
 
     def estimates(self, logits: Tensor) -> pd.DataFrame:
         """Risk is minus the expected number of intervals survived."""
-        return pd.DataFrame({"risk": -(-logits).sigmoid().cumprod(1).sum(1).numpy()})
+        hazards = logits + logits.new_tensor(self.state["baseline"])
+        return pd.DataFrame({"risk": -(-hazards).sigmoid().cumprod(1).sum(1).numpy()})
 
     def scores(self, predictions: pd.DataFrame) -> Scores:
         patients = predictions.groupby("patient_id")[["time", "event", "risk"]].agg(
