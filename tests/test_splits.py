@@ -67,8 +67,11 @@ FILES = {
     "splits_0_bool.csv": (
         ",train,val,test\n007,True,False,False\n8,True,False,False\n7,False,True,False\n9,False,False,True\n"
     ),
-    "k=all.tsv": "case_id\tslide_id\tfold_0\na\t007\ttrain\nb\t8\ttrain\nc\t7\tval\nd\t9\ttest\n",
-    "slide_data.csv": "slide,mccv0\n007,train\n8,train\n7,\n9,val\n",
+    "k=all.tsv": (
+        "case_id\tslide_id\tfold_0\tfold_1\n"
+        "a\t007\ttrain\ttest\nb\t8\ttrain\tval\nc\t7\tval\ttrain\nd\t9\ttest\ttrain\n"
+    ),
+    "slide_data.csv": "slide,mccv0,mccv1\n007,train,val\n8,train,\n7,,train\n9,val,train\n",
 }
 
 
@@ -81,6 +84,12 @@ def test_split_files_keep_ids_and_refuse_leaks(name, tmp_path):
     assert list(FromFile(tmp_path / name).roles(table, 0)) == ["train", "", "train", "test"]
     with pytest.raises(InputError, match="both sides: a"):
         FromFile(tmp_path / name).roles(table.replace("d", "a"), 0)
+
+
+def test_a_fold_left_blank_is_named(tmp_path):
+    (tmp_path / "folds.csv").write_text("slide_id,fold_0,fold_1\na,,train\nb,,test\n")
+    with pytest.raises(InputError, match="has folds 1, not 0"):
+        FromFile(tmp_path / "folds.csv").roles(slides(), 0)
 
 
 @real_data

@@ -49,7 +49,8 @@ class FromFile(Split):
             ]
         folds: dict[int, pd.Series] = {}
         for file in files:
-            folds |= _read(read_table(file, [*_SIDES, *_SLIDE_COLUMNS]))
+            folds |= _fold_columns(file) or _side_columns(file)
+        folds = {number: sides for number, sides in folds.items() if len(sides)}
         if not folds:
             raise InputError(
                 f"{self.path} holds no splits. Expected splits_<k>.csv files with train and test columns, "
@@ -79,15 +80,21 @@ class FromFile(Split):
         return np.select([found == "train", found == scored], ["train", "test"], "")
 
 
-def _read(table: Table) -> dict[int, pd.Series]:
+def _fold_columns(file: Path) -> dict[int, pd.Series]:
+    """A row per slide and a column per fold. The sides are values here, so they must not mark the header."""
+    table = read_table(file, _SLIDE_COLUMNS)
     slide = next((name for name in _SLIDE_COLUMNS if name in table), None)
     numbered = {title: re.fullmatch(r"(?:fold|mccv)_?(\d+)", column_key(title)) for title in table.header}
-    if slide and any(numbered.values()):
-        return {
-            int(match[1]): _sides(table, table[slide], table[title])
-            for title, match in numbered.items()
-            if match
-        }
+    return {
+        int(match[1]): _sides(table, table[slide], table[title])
+        for title, match in numbered.items()
+        if slide and match
+    }
+
+
+def _side_columns(file: Path) -> dict[int, pd.Series]:
+    """CLAM's layout: one fold, with a column per side."""
+    table = read_table(file, _SIDES)
     if "train" not in table:
         return {}
     lists = pd.concat({side: table[side] for side in _SIDES if side in table})
