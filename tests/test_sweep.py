@@ -22,7 +22,8 @@ def report(folder, name):
     return pd.read_csv(folder / f"multirun/report/{name}.csv")
 
 
-def test_a_sweep_through_the_script_and_its_workers(cohort, tmp_path):
+def test_a_sweep_through_the_script_and_its_workers(tmp_path):
+    make_cohort(tmp_path, signal=0.2)  # weak, so that scores differ
     grid = [
         "-m",
         *OWN,
@@ -149,9 +150,9 @@ def test_changed_inputs_are_new_runs_and_moved_ones_are_not(cohort, tmp_path):
 
 
 def test_the_tuning_winner_is_carried_over_and_marked(cohort, tmp_path):
-    tune = [*TRAIN, "aggregator=mean", "optimizer.final_weight_decay=0.4"]
+    tune = [*TRAIN, "aggregator=mean", "optimizer.final_weight_decay=0.4", "optimizer.final_lr=0"]
     assert "experiment=tune" in fails(tmp_path, *tune, "tuned=true")
-    succeeds(tmp_path, *tune, "experiment=tune", "optimizer.lr=1e-9,0.1")
+    succeeds(tmp_path, *tune, "experiment=tune", "optimizer.lr=0,0.1")
     assert [run["fold"] for run in finished(tmp_path)] == ["tune"] * 2
     best = max(finished(tmp_path), key=lambda run: run["auroc"])
     succeeds(tmp_path, *tune, "tuned=true", "fold=0,1")
