@@ -1,6 +1,7 @@
 """Training one model on one split."""
 
 import logging
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -107,6 +108,8 @@ def fit(
     tiles = np.minimum(bags.sizes(), recipe.max_tiles or np.inf)
     precision = choose_precision(recipe.precision, device, model.work(tiles.mean()), len(np.unique(tiles)))
     keeper = _Keeper(module, checkpoint, checkpoint_seconds, report)
+    # Lightning sets this so that processes can fork. It has every optimiser step look for NVIDIA's library.
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")

@@ -69,6 +69,11 @@ class MILModule(LightningModule):
         self._losses.append(loss.detach())
         return loss
 
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        for group in self._groups:  # the optimiser's own method takes longer than a small model's layer
+            for parameter in group["params"]:
+                parameter.grad = None
+
     def on_train_epoch_end(self) -> None:
         epoch = len(self.history) + 1
         loss = torch.stack(self._losses).mean().item()
