@@ -4,6 +4,7 @@ import functools
 import os
 import socket
 import uuid
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +89,8 @@ class Pool:
         task = functools.partial(run_share, function, file)
         launcher = Plugins.instance().instantiate_launcher(context, task, self.master)
         overrides = [[f"output_dir={quoted(self.output_dir)}"]] * len(shares)
+        # Between jobs, joblib replaces a worker that has grown, as one does for a larger model. Nothing is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         try:
             return self.wait(lambda: [job.return_value for job in launcher.launch(overrides, 0)])
         except TerminatedWorkerError:
