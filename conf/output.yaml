@@ -15,13 +15,3 @@ hydra:
   sweep:
     dir: ${output_dir}/logs
     subdir: .
-  help:
-    template: |
-      ${hydra.help.header}
-      Settings are typed as key=value. Choices:
-
-      $APP_CONFIG_GROUPS
-      Defaults:
-
-      $CONFIG
-      --config-dir FOLDER adds your own YAML files; --cfg job prints the settings and stops.

@@ -115,6 +115,15 @@ def test_mistyped_settings(word, mention, cohort, tmp_path):
     assert mention in fails(tmp_path, *TRAIN, word)
 
 
+def test_help_lists_a_commands_own_choices_and_writes_nothing(tmp_path):
+    (tmp_path / "conf/aggregator").mkdir(parents=True)
+    (tmp_path / "conf/aggregator/mine.yaml").write_text("name: mine")
+    train = succeeds(tmp_path, "train", "--config-dir", "conf", "aggregator=abmil_fc", "--help")
+    assert "mean, mine, patchgcn" in train and "name: abmil_fc" in train and "methods:" not in train
+    assert "methods: abmil, cross_site" in succeeds(tmp_path, "evaluate", "-h")
+    assert [path.name for path in tmp_path.iterdir()] == ["conf"]
+
+
 def test_help_and_typing_errors_import_nothing_heavy(tmp_path):
     for words in (["--help"], ["train", "--help"], ["evaluate", "metods=[]"]):
         result = subprocess.run(

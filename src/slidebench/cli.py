@@ -27,6 +27,7 @@ COMMANDS = {
     "dashboard": "create a W&B workspace for the runs",
 }
 _SWEEPS = ("train",)  # these always go through the sweeper, with or without -m
+_HELP = {"-h", "--help"}
 _NOT_A_RUN = {"-c", "--cfg", "-i", "--info", "-sc", "--shell-completion"}
 
 
@@ -39,7 +40,7 @@ def main() -> None:
     usage = "usage: slidebench COMMAND [key=value ...]\n\n"
     usage += "".join(f"  {name:<10}{summary}\n" for name, summary in COMMANDS.items())
     usage += "\n`slidebench COMMAND --help` lists a command's settings."
-    if command not in ("-h", "--help"):
+    if command not in _HELP:
         sys.exit(f"Error: there is no command {command!r}.\n\n{usage}")
     print(usage)
 
@@ -50,14 +51,15 @@ def run(command: str) -> None:
     from omegaconf.errors import OmegaConfBaseException
 
     from slidebench import config
+    from slidebench.help import help_page
 
     # Hydra's parser takes no option between two settings.
     sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: "=" in word and not word.startswith("-"))
-    if command in _SWEEPS and not _NOT_A_RUN & {argument.split("=")[0] for argument in sys.argv}:
-        sys.argv[1:] = [
-            "-m",
-            *(word for word in sys.argv[1:] if word not in ("-m", "--multirun", "-r", "--run")),
-        ]
+    words = [word for word in sys.argv[1:] if word not in ("-m", "--multirun", "-r", "--run", *_HELP)]
+    if wants_help := bool(_HELP & set(sys.argv)):
+        sys.argv[1:] = [*words, "hydra.run.dir=."]  # a run that only prints, and makes no folder
+    elif command in _SWEEPS and not _NOT_A_RUN & {word.split("=")[0] for word in words}:
+        sys.argv[1:] = ["-m", *words]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the wording to us
@@ -70,6 +72,9 @@ def run(command: str) -> None:
 
     def task(settings: Any) -> None:
         with _short_errors():  # here too, or Hydra would add a line of its own
+            if wants_help:
+                print(help_page(settings))
+                return
             module = importlib.import_module(f"slidebench.commands.{command}")
             gc.freeze()  # what imports made is not worth a collector's visit, now or at exit
             module.main(config.plain(settings))
@@ -85,6 +90,8 @@ def run(command: str) -> None:
 def _short_errors() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:  # as after `| head`
+        os._exit(128 + signal.SIGPIPE)
     except (InputError, OSError, MemoryError, ModuleNotFoundError) as error:
         sys.exit(f"Error: {describe(error)}")
 
