@@ -30,18 +30,18 @@ class ABMIL(nn.Module):
         return self.head(self.w(self.v(x).tanh() * self.u(x).sigmoid()).T.softmax(1) @ x)
 
 
-def read(path):
+def read(path, device="cpu"):
     with h5py.File(path) as file:
-        return torch.as_tensor(file["features"][()]).float()
+        return torch.as_tensor(file["features"][()]).to(device).float()
 
 
 def cosine(start, end, progress):
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def run(train, test, epochs):
+def run(train, test, epochs, device="cpu"):
     torch.manual_seed(0)
-    model = ABMIL(read(train.file.iloc[0]).shape[1], 2)
+    model = ABMIL(read(train.file.iloc[0]).shape[1], 2).to(device)
     groups = [{"params": [p for p in model.parameters() if (p.ndim > 1) == flag]} for flag in (True, False)]
     optimizer = torch.optim.AdamW(groups, weight_decay=0)
     for epoch in range(epochs):
@@ -50,13 +50,24 @@ def run(train, test, epochs):
             for group in optimizer.param_groups:
                 group["lr"] = 5e-4 * done / 0.25 if done < 0.25 else cosine(5e-4, 1e-6, (done - 0.25) / 0.75)
             optimizer.param_groups[0]["weight_decay"] = cosine(0.04, 0.4, done)
-            loss = nn.functional.cross_entropy(model(read(row.file)), torch.tensor([row.label]))
+            label = torch.tensor([row.label], device=device)
+            loss = nn.functional.cross_entropy(model(read(row.file, device)), label)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
         with torch.no_grad():
-            score = roc_auc_score(test.label, [model(read(f)).softmax(1)[0, 1].item() for f in test.file])
+            score = roc_auc_score(
+                test.label, [model(read(f, device)).softmax(1)[0, 1].item() for f in test.file]
+            )
     return score
+
+
+def sides(data, split):
+    """The training and held-out rows of a split.csv."""
+    rows = pd.read_csv(split).merge(pd.read_csv(data / "slides.csv")[["slide_id", "diagnosis"]])
+    rows["label"] = pd.factorize(rows.diagnosis, sort=True)[0]
+    rows["file"] = [data / "features" / f"{slide}.h5" for slide in rows.slide_id]
+    return rows[rows.role == "train"], rows[rows.role == "test"]
 
 
 def folds(description):
@@ -65,16 +76,9 @@ def folds(description):
     parser.add_argument("data", type=Path, help="a folder with slides.csv and features/")
     parser.add_argument("splits", nargs="+", help="split.csv of each fold")
     parser.add_argument("--epochs", type=int, default=40)
-    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    if options.device != "cpu":
-        torch.set_default_device(options.device)
-    diagnoses = pd.read_csv(options.data / "slides.csv")[["slide_id", "diagnosis"]]
     for file in options.splits:
-        rows = pd.read_csv(file).merge(diagnoses)
-        rows["label"] = pd.factorize(rows.diagnosis, sort=True)[0]
-        rows["file"] = [options.data / "features" / f"{slide}.h5" for slide in rows.slide_id]
-        yield rows[rows.role == "train"], rows[rows.role == "test"], options.epochs
+        yield *sides(options.data, file), options.epochs
 
 
 if __name__ == "__main__":

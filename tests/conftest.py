@@ -1,6 +1,7 @@
 import os
 
 import hypothesis
+import numpy as np
 import pytest
 from helpers import make_cohort
 
@@ -17,3 +18,15 @@ hypothesis.settings.load_profile("quick")
 def cohort(tmp_path):
     """The table of a small cohort that has been written to `tmp_path`."""
     return make_cohort(tmp_path)
+
+
+@pytest.fixture
+def data(cohort, tmp_path):
+    """That cohort's slides, bags and roles, as `fit` takes them."""
+    from mil.cohort.source import Source
+    from mil.features.bags import open_cache, pack
+    from mil.features.folders import FeatureFolder
+
+    slides = Source(tmp_path / "slides.csv").load(("label", "time", "event")).slides
+    bags = pack(slides.slide_id, FeatureFolder(tmp_path / "features"), *open_cache(tmp_path))
+    return slides, bags, np.where(slides.patient_id < "patient016", "train", "test")

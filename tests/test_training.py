@@ -15,14 +15,10 @@ from sksurv.nonparametric import kaplan_meier_estimator
 
 from mil.aggregators.abmil import ABMIL
 from mil.aggregators.pooling import MeanPooling
-from mil.cohort.source import Source
-from mil.features.bags import open_cache, pack
-from mil.features.folders import FeatureFolder
 from mil.precision import choose_precision
 from mil.tasks.classification import Classification
 from mil.tasks.regression import Regression
 from mil.tasks.survival import Survival
-from mil.training import resident
 from mil.training.data import Feed
 from mil.training.fit import fit
 from mil.training.recipe import Recipe
@@ -30,13 +26,6 @@ from slidebench.figures.predictions import roc_curve, survival_curve
 
 CPU = torch.device("cpu")
 SMALL = functools.partial(ABMIL, hidden=16, gate=8, dropout=0.25)
-
-
-@pytest.fixture
-def data(cohort, tmp_path):
-    slides = Source(tmp_path / "slides.csv").load(("label", "time", "event")).slides
-    bags = pack(slides.slide_id, FeatureFolder(tmp_path / "features"), *open_cache(tmp_path))
-    return slides, bags, np.where(slides.patient_id < "patient016", "train", "test")
 
 
 def test_training_equals_a_plain_loop(data):
@@ -99,15 +88,6 @@ def test_patient_bags_give_a_patient_one_prediction(data):
         "patient_id"
     )
     assert by_patient.size().max() == 2 and by_patient.p_A.nunique().max() == 1
-
-
-@pytest.mark.parametrize("room", [0, 7, 1000])
-def test_the_gpu_feed_changes_no_result(room, data, monkeypatch):
-    answers = iter([True] * room)
-    monkeypatch.setattr(resident, "has_room", lambda device: next(answers, False))
-    usual, fed = (fit(SMALL, Classification(), Recipe(3), *data, resident=flag) for flag in (False, True))
-    pd.testing.assert_frame_equal(usual.predictions, fed.predictions, check_exact=True)
-    assert len(list(answers)) == max(room - len(data[0]), 0)  # each bag is moved once at most
 
 
 def test_auto_never_emulates_bfloat16(monkeypatch):

@@ -9,6 +9,8 @@ from mil.aggregators.layers import AttentionHead, GatedAttention, dense, pool, x
 class ABMIL(Aggregator):
     """Two layers per tile, gated attention and a linear head."""
 
+    replayable = True
+
     def __init__(
         self, width: int, outputs: int, hidden: int = 512, gate: int = 384, dropout: float = 0.0
     ) -> None:
@@ -27,6 +29,8 @@ class ABMIL(Aggregator):
 
 class ABMILFC(Aggregator):
     """One layer per tile, and one more after the pooling."""
+
+    replayable = True
 
     def __init__(
         self, width: int, outputs: int, hidden: int = 512, gate: int = 256, dropout: float = 0.25

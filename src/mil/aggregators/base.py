@@ -23,12 +23,11 @@ class Bag:
     def _tensor(self, name: str) -> Tensor:
         return torch.as_tensor(self.arrays[name]).to(self.device, non_blocking=True)
 
-    def converted(self, convert: Callable[[Tensor], Tensor]) -> "Bag":
-        """The same bag with its arrays elsewhere, such as in pinned memory."""
-        bag = Bag(Tiles(self.arrays["features"]), None, self.device)
-        bag.arrays = {
-            name: a if a is None else convert(torch.as_tensor(a)) for name, a in self.arrays.items()
-        }
+    @staticmethod
+    def of(arrays: dict[str, Tensor], device: torch.device) -> "Bag":
+        """From arrays that are on the device already, or in pinned memory."""
+        bag = Bag(Tiles(np.empty(0)), None, device)
+        bag.arrays |= arrays
         return bag
 
     @cached_property
@@ -78,6 +77,9 @@ class Aggregator(nn.Module):
     derivation: Derivation | None = None  # what to compute once per bag and find in `bag.derived`
     order_invariant = True
     reads_tiles = True  # false if `bag.derived` is all that training needs
+    # True promises that a bag always takes the same kernels: no tensor's value is read in Python, and
+    # all chance is torch's. A GPU then replays its steps.
+    replayable = False
 
     @property
     def needs_coords(self) -> bool:

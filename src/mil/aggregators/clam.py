@@ -11,6 +11,8 @@ from mil.aggregators.layers import GatedAttention, dense, pool, xavier
 class CLAM(Aggregator):
     """`branch_per_class` makes it CLAM-MB. `subtyping=None` means: when there are over two classes."""
 
+    replayable = True
+
     def __init__(
         self,
         width: int,

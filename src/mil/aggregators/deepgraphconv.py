@@ -26,6 +26,8 @@ class SumConv(GINConv):
 class DeepGraphConv(Aggregator):
     """Graph convolutions over tiles that look alike, then attention pooling. Needs no coordinates."""
 
+    replayable = True
+
     def __init__(
         self,
         width: int,

@@ -10,6 +10,8 @@ from mil.aggregators.layers import dense, over_tiles, pool
 class DSMIL(Aggregator):
     """One stream finds each class's critical tile; the other attends to the tiles that resemble it."""
 
+    replayable = True
+
     def __init__(self, width: int, outputs: int, query: int = 128, instance_weight: float = 0.5) -> None:
         super().__init__()
         self.instance_weight = instance_weight

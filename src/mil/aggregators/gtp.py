@@ -37,6 +37,8 @@ class Block(nn.Module):
 class GTP(Aggregator):
     """One graph convolution, min-cut pooling of the tiles into clusters, and a transformer over those."""
 
+    replayable = True
+
     def __init__(
         self,
         width: int,

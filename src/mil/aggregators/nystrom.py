@@ -32,7 +32,7 @@ def solve(kernel: Tensor, values: Tensor, iterations: int) -> Tensor:
     recompute = kernel.shape[-1] >= _MANY_LANDMARKS and torch.is_grad_enabled()
     for _ in range(iterations - 1):
         inverse = (
-            checkpoint(_refine, kernel, inverse, use_reentrant=False)
+            checkpoint(_refine, kernel, inverse, use_reentrant=False, preserve_rng_state=False)
             if recompute
             else _refine(kernel, inverse)
         )

@@ -35,6 +35,8 @@ class SoftmaxConv(GENConv):
 class PatchGCN(Aggregator):
     """Graph convolutions over neighbouring tiles, with attention pooling of every layer's state."""
 
+    replayable = True
+
     def __init__(
         self,
         width: int,

@@ -10,6 +10,7 @@ class Pooling(Aggregator):
     """The pooled vector is cached, so a step costs the same for any number of tiles."""
 
     reads_tiles = False
+    replayable = True
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()

@@ -37,6 +37,7 @@ class TransMIL(Aggregator):
     """Two Nyström attention layers around a position layer, on tiles folded into a square in file order."""
 
     order_invariant = False
+    replayable = True
 
     def __init__(self, width: int, outputs: int, dropout: float = 0.1) -> None:
         super().__init__()

@@ -10,6 +10,8 @@ from mil.aggregators.layers import over_tiles, pool
 class VarMIL(Aggregator):
     """A linear head on the attention-weighted mean and variance of the raw features."""
 
+    replayable = True
+
     def __init__(self, width: int, outputs: int, hidden: int = 512) -> None:
         super().__init__()
         self.attention = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, 1))

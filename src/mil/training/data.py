@@ -25,6 +25,8 @@ def bag_numbers(slides: pd.DataFrame, bags: str, targets: tuple[str, ...]) -> np
 class Feed:
     """The bags of some slides, made ready for one model. `numbers` says which bag each slide is in."""
 
+    settled = False  # every bag has a fixed place on the device
+
     def __init__(self, bags: Bags, numbers: np.ndarray, model: Aggregator, keep: bool = True) -> None:
         self.bags, self.numbers, self.model = bags, numbers, model
         self.members = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])

@@ -23,7 +23,8 @@ from mil.tasks.base import Task
 from mil.training.data import Feed, bag_numbers
 from mil.training.module import MILModule
 from mil.training.recipe import Recipe
-from mil.training.resident import ResidentFeed
+from mil.training.replay import recordable
+from mil.training.resident import Resident, ResidentFeed
 
 History = list[dict[str, Any]]
 
@@ -87,7 +88,7 @@ def fit(
     checkpoint: Path | None = None,
     checkpoint_seconds: float = 30,
     report: Callable[[History, float], None] = lambda history, seconds: None,
-    resident: bool = False,
+    resident: Resident | None = None,
 ) -> Fitted:
     """Train `build(width, outputs)` on the slides whose role is `train` and predict those that are `test`.
 
@@ -101,8 +102,8 @@ def fit(
 
     def side(rows: np.ndarray) -> tuple[pd.DataFrame, Feed]:
         chosen = slides.iloc[rows]
-        feed = ResidentFeed if resident else Feed
-        return chosen, feed(bags.take(rows), bag_numbers(chosen, recipe.bags, task.columns), model)
+        own = bags.take(rows), bag_numbers(chosen, recipe.bags, task.columns), model
+        return chosen, ResidentFeed(*own, resident) if resident else Feed(*own)
 
     module = MILModule(model, task, recipe, side(train), side(test))
     tiles = np.minimum(bags.sizes(), recipe.max_tiles or np.inf)
@@ -111,7 +112,7 @@ def fit(
     # Lightning sets this so that processes can fork. It has every optimiser step look for NVIDIA's library.
     os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), recordable(device):
         warnings.filterwarnings("ignore", module="lightning")
         Trainer(
             accelerator=device.type,

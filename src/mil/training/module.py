@@ -15,6 +15,10 @@ from mil.errors import InputError
 from mil.tasks.base import Task
 from mil.training.data import Feed
 from mil.training.recipe import Recipe
+from mil.training.replay import Replay
+
+Step = tuple[int, Bag, Objective]
+_WORTH_RECORDING = 4  # epochs to come
 
 
 class MILModule(LightningModule):
@@ -36,6 +40,7 @@ class MILModule(LightningModule):
         self.predictions = pd.DataFrame()
         self._losses: list[Tensor] = []
         self._groups: list[dict[str, Any]] = []
+        self.replay: Replay | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = list(self.model.parameters())
@@ -45,13 +50,13 @@ class MILModule(LightningModule):
     def train_dataloader(self) -> "_Epochs":
         return _Epochs(self)
 
-    def epoch(self) -> Iterator[tuple[Bag, Objective]]:
+    def epoch(self) -> Iterator[Step]:
         """Everything random in an epoch follows from the seed and its number, so a resumed run is exact."""
         rng = np.random.default_rng([self.recipe.seed, len(self.history)])
         torch.manual_seed(int(rng.integers(2**63)))
         order = rng.permutation(len(self.train_feed)).tolist()
         for index, bag in zip(order, self.train_feed.epoch(order, self.device, self.recipe.max_tiles, rng)):
-            yield bag, self.objectives[index]
+            yield index, bag, self.objectives[index]
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # a bag moves its own tensors
@@ -59,17 +64,23 @@ class MILModule(LightningModule):
     def on_train_start(self) -> None:
         self._groups = self.trainer.optimizers[0].param_groups
 
-    def training_step(self, batch: tuple[Bag, Objective], index: int) -> Tensor:
+    def training_step(self, batch: Step, index: int) -> Tensor | None:
         decayed, spared = self._groups
         progress = (len(self.history) + index / len(self.objectives)) / self.recipe.max_epochs
         decayed["lr"], decayed["weight_decay"] = self.recipe.schedule.at(progress)
         spared["lr"] = decayed["lr"]
-        bag, objective = batch
-        loss = self.model(bag, objective).loss(objective)
+        number, bag, objective = batch
+
+        def forward() -> Tensor:
+            return self.model(bag, objective).loss(objective)
+
+        loss = self.replay.step(number, forward) if self.replay else forward()
         self._losses.append(loss.detach())
-        return loss
+        return None if self.replay else loss  # a replay has made its own backward pass
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        if self.replay:
+            return
         for group in self._groups:  # the optimiser's own method takes longer than a small model's layer
             for parameter in group["params"]:
                 parameter.grad = None
@@ -93,6 +104,16 @@ class MILModule(LightningModule):
         self.history.append(
             {"epoch": epoch, "train_loss": loss, **rates, self.task.metric: self.task.score(self.predictions)}
         )
+        if not self.replay and self.recipe.max_epochs - epoch >= _WORTH_RECORDING and self._repeats():
+            self.replay = Replay(self.model)
+
+    def teardown(self, stage: str) -> None:
+        self.replay = None
+
+    def _repeats(self) -> bool:
+        """Whether each bag's step is the same work in every epoch. float16's loss scale is not."""
+        fixed = self.train_feed.settled and self.recipe.max_tiles is None
+        return fixed and self.model.replayable and self.trainer.precision != "16-mixed"
 
     @torch.no_grad()
     def _held_out_logits(self) -> Tensor:
@@ -112,5 +133,5 @@ class _Epochs:
     def __len__(self) -> int:
         return len(self.module.train_feed)
 
-    def __iter__(self) -> Iterator[tuple[Bag, Objective]]:
+    def __iter__(self) -> Iterator[Step]:
         return self.module.epoch()

@@ -35,6 +35,12 @@ class Needs:
     memory: int
     cores: int = 1
     small: bool = True  # leaves most of a GPU idle, so several share one
+    resident: int = 0  # bytes of data that it keeps on a GPU if there is room
+
+    @property
+    def gpu_memory(self) -> int:
+        """Recorded steps have working memory of their own."""
+        return self.memory * (2 if self.resident else 1)
 
 
 class Pool:
@@ -58,7 +64,10 @@ class Pool:
         limits = [cores() // needs.cores, free_memory() // needs.memory]
         if gpus := torch.cuda.device_count() * gpu:
             smallest = min(torch.cuda.get_device_properties(index).total_memory for index in range(gpus))
-            limits = [cores(), limits[1], gpus * min(self.per_gpu, max(smallest // needs.memory, 1))]
+            # Fewer runs that each hold their data beat more that wait for it.
+            fitting = smallest // (needs.gpu_memory + needs.resident) or smallest // needs.gpu_memory
+            self.per_gpu = min(self.per_gpu, max(fitting, 1))
+            limits = [cores(), limits[1], gpus * self.per_gpu]
         return max(min(limits), 1), cores()
 
     def threads(self, pieces: int) -> int:

@@ -95,17 +95,24 @@ def _threads(plan: Plan, most: int) -> int:
 def _needs(plans: list[Plan]) -> Needs:
     bags = [plan.data.bags for plan in plans]
     largest = max(int(own.sizes().max()) * (_ACTIVATION_BYTES + 16 * own.width) for own in bags)
-    return Needs(largest + _PROCESS_BYTES, max(_threads(plan, 1) for plan in plans))
+    resident = max(
+        sum(entry.size() for entry in own.entries) * bool(plan.config["trainer"]["resident"])
+        for plan, own in zip(plans, bags)
+    )
+    return Needs(largest + _PROCESS_BYTES, max(_threads(plan, 1) for plan in plans), resident=resident)
 
 
 def _launch(plans: list[Plan], pending: list[Job], total: int, output_dir: Path) -> None:
-    pool = open_pool(output_dir, _needs(plans), plans[0].config["trainer"]["accelerator"])
+    needs = _needs(plans)
+    pool = open_pool(output_dir, needs, plans[0].config["trainer"]["accelerator"])
     logger = tracking.decided(plans[0].config["logger"])
     files = {
         # Sized by the whole sweep and not by what is left of it, so that a repeated command has the same threads.
         number: (
             replace(plans[number], config=plans[number].config | {"logger": logger}).save(
-                output_dir / "cache" / "plans", threads=_threads(plans[number], pool.threads(total))
+                output_dir / "cache" / "plans",
+                threads=_threads(plans[number], pool.threads(total)),
+                gpu_reserve=needs.gpu_memory * pool.per_gpu,
             )
         )
         for number in {job.plan for job in pending}

@@ -24,6 +24,7 @@ from mil.precision import choose_device
 from mil.tasks.base import Task
 from mil.training.cost import step_costs
 from mil.training.fit import History, fit
+from mil.training.resident import Resident
 from slidebench import runs
 from slidebench.config import Config, build
 from slidebench.sweep.plan import recipe
@@ -62,6 +63,12 @@ def _data(file: Path, stage: str | None) -> tuple[pd.DataFrame, Bags]:
             raise InputError(f"cluster.stage={stage} names a variable that is not set on {platform.node()}.")
         store = store.copied(entries, Path(folder).expanduser() / "slidebench-store")
     return pd.DataFrame(saved["slides"]), Bags(store, cache, entries)
+
+
+@functools.lru_cache(maxsize=1)
+def _resident(data: str, reserve: int) -> Resident:
+    """A worker keeps one cohort on its GPU at a time."""
+    return Resident(reserve)
 
 
 def train_run(plan: Config, plans: Path, folder: Path, fold: Fold, seed: int, slot: int) -> None:
@@ -129,7 +136,7 @@ def _train(plan: Config, plans: Path, folder: Path, device: torch.device, tracke
 
     resume = folder / "resume.ckpt"
     model = functools.partial(build, config["aggregator"], Aggregator)
-    speed = {key: config["trainer"][key] for key in ("checkpoint_seconds", "resident")}
+    resident = device.type == "cuda" and config["trainer"]["resident"]
     fitted = fit(
         model,
         task,
@@ -139,8 +146,9 @@ def _train(plan: Config, plans: Path, folder: Path, device: torch.device, tracke
         roles,
         device,
         resume,
-        report=report,
-        **speed,
+        config["trainer"]["checkpoint_seconds"],
+        report,
+        _resident(plan["data"], plan["gpu_reserve"]) if resident else None,
     )
     results = {
         "parameters": sum(parameter.numel() for parameter in fitted.model.parameters()),
