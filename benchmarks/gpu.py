@@ -91,7 +91,16 @@ def steps(options, folder):
 def sweep(options, folder):
     cohort(folder, options.bags, options.tiles)
     words = (*DATA, f"fold=range({options.runs})", f"trainer.max_epochs={options.epochs}", *options.set)
-    ours = timed(sys.executable, "-m", "slidebench", "train", *words, "aggregator=abmil", cwd=folder)[0]
+    ours = timed(
+        sys.executable,
+        "-m",
+        "slidebench",
+        "train",
+        *words,
+        "aggregator=abmil",
+        "trainer.resident=true",
+        cwd=folder,
+    )[0]
     print(
         f"Sweep: {options.runs} runs of {options.epochs} epochs in {ours:.0f} s, packing and start-up included"
     )
