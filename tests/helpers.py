@@ -28,6 +28,7 @@ QUICK = ["launcher=serial", "logger=none", "trainer.max_epochs=2"]
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
+        "lightning",  # first: it has torch look for GPUs in a way that leaves them usable after a fork
         *(f"slidebench.commands.{name}" for name in ("evaluate", "predict", "index", "search", "check")),
         *("slidebench.sweep.training", "slidebench.sweep.sweep", "slidebench.extraction.worker"),
         *(

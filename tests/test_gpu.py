@@ -5,6 +5,7 @@ import functools
 import pandas as pd
 import pytest
 import torch
+from helpers import OWN, evaluate, fails
 from test_aggregators import every, make
 
 from mil.aggregators.abmil import ABMIL
@@ -125,3 +126,18 @@ def test_the_host_never_waits_within_an_epoch(name, room, data, monkeypatch):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(fitted.history) == 5
+
+
+@needs_gpu
+def test_evaluate_finds_the_same_with_barcodes_on_the_gpu(cohort, tmp_path):
+    found = []
+    for device in ("cpu", "cuda"):
+        evaluate(tmp_path, *OWN, "methods=[yottixel_100]", f"barcode_device={device}", f"output_dir={device}")
+        found.append(pd.read_csv(tmp_path / device / "report" / "neighbours.csv"))
+    assert len(found[0]) and found[0].equals(found[1])
+
+
+@pytest.mark.skipif(GPU, reason="needs a machine without a GPU")
+def test_barcodes_on_a_missing_gpu_name_the_remedy(cohort, tmp_path):
+    words = *OWN, "logger=none", "methods=[yottixel_100]", "barcode_device=cuda"
+    assert "Use barcode_device=cpu" in fails(tmp_path, "evaluate", *words)

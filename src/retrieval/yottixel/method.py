@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mil.errors import require_choice, require_number
+from mil.errors import InputError, require_choice, require_number
 from mil.features.bags import Bags
 from mil.files import digest
 from retrieval.corpus import Corpus, Exclusion
@@ -97,13 +98,23 @@ class Yottixel(Coded):
         queries = self.codes(bags.take(first))
         gallery = queries if first[0] == second[0] else self.codes(bags.take(second))
         if self.device != "cpu":
-            from mil.precision import choose_device
-            from retrieval.yottixel.products import distances_by_product
-
-            return bags.cache.save(*place, distances_by_product(queries, gallery, choose_device(self.device)))
+            return bags.cache.save(*place, _on_gpu(queries, gallery))
         from retrieval.yottixel.hamming import Packed, distances
 
         packed = Packed.of(queries)
         return bags.cache.save(
             *place, distances(packed, packed if gallery is queries else Packed.of(gallery))
         )
+
+
+def _on_gpu(queries: Sequence[np.ndarray], gallery: Sequence[np.ndarray]) -> np.ndarray:
+    import torch
+
+    if not (torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8,) and find_spec("triton")):
+        raise InputError(
+            "barcode_device=cuda needs an NVIDIA GPU from Ampere on, and Triton, which comes with torch on Linux."
+            " This machine lacks one of them. Use barcode_device=cpu."
+        )
+    from retrieval.yottixel.products import distances_by_product
+
+    return distances_by_product(queries, gallery, torch.device("cuda"))
