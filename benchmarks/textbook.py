@@ -11,7 +11,8 @@ import torch
 from nystrom_attention import NystromAttention
 from torch import nn
 from torch.nn import functional as F
-from torch_geometric.nn import DeepGCNLayer, GENConv, GINConv, dense_mincut_pool
+
+from mil.aggregators.geometric import gnn
 
 
 def cross_entropy(logits, label):
@@ -131,28 +132,28 @@ class _Plain(nn.Module):
         self.convolution = convolution
 
     def forward(self, x, edges):
-        return GENConv.forward(self.convolution, x, edges)
+        return gnn.GENConv.forward(self.convolution, x, edges)
 
 
 def patchgcn(model, x, edges, label):
     states = [dense(model.tiles, x, 0.25)]
     states.append(_Plain(model.convolutions[0])(states[0], edges))
     for convolution, norm in zip(model.convolutions[1:], model.norms):
-        layer = DeepGCNLayer(_Plain(convolution), norm, nn.ReLU(), block="res", dropout=0.1)
+        layer = gnn.DeepGCNLayer(_Plain(convolution), norm, nn.ReLU(), block="res", dropout=0.1)
         states.append(layer.train(model.training)(states[-1], edges))
     return readout(model.readout, dense(model.join, torch.cat(states, 1), 0.25), label)
 
 
 def deepgraphconv(model, x, edges, label):
     for convolution in model.convolutions:
-        x = F.relu(GINConv.forward(convolution, x, edges))
+        x = F.relu(gnn.GINConv.forward(convolution, x, edges))
     return readout(model.readout, x, label)
 
 
 def gtp(model, x, adjacency, label):
     x = F.normalize(model.convolution(adjacency @ x + x), dim=1)
     x = model.batch_norm(x)
-    x, _, min_cut, orthogonality = dense_mincut_pool(x, adjacency, model.assign(x))
+    x, _, min_cut, orthogonality = gnn.dense_mincut_pool(x, adjacency, model.assign(x))
     x = torch.cat([model.token, x[0]])
     for block in model.blocks:
         q, k, v = (

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 
-def ahead(function: Callable[[S], T], items: Iterable[S], threads: int) -> Iterator[T]:
+def ahead[S, T](function: Callable[[S], T], items: Iterable[S], threads: int) -> Iterator[T]:
     """`map`, with at most a result per thread, and one more, waiting in memory."""
     with ThreadPoolExecutor(threads) as pool:
         waiting: deque[Future[T]] = deque()

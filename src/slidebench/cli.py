@@ -1,5 +1,6 @@
 """The `slidebench` command: hands the arguments to Hydra, and turns mistakes into short messages."""
 
+import argparse
 import contextlib
 import gc
 import importlib
@@ -7,7 +8,6 @@ import io
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -53,6 +53,8 @@ def run(command: str) -> None:
     from slidebench import config
     from slidebench.help import help_page
 
+    # Hydra 1.3 gives one option a lazy object as its help, where argparse demands text.
+    argparse.ArgumentParser._check_help = _help_as_text  # type: ignore[attr-defined]
     # Hydra's parser takes no option between two settings.
     sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: "=" in word and not word.startswith("-"))
     words = [word for word in sys.argv[1:] if word not in ("-m", "--multirun", "-r", "--run", *_HELP)]
@@ -63,10 +65,6 @@ def run(command: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the wording to us
-    # torch-geometric raises this on import, in every worker.
-    notice = "ignore:`torch.jit.script` is deprecated"
-    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), notice]))
-    warnings.filterwarnings(*notice.split(":"))  # type: ignore[arg-type]
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop)
 
@@ -84,6 +82,10 @@ def run(command: str) -> None:
             hydra.main(str(config.CONF), command, version_base="1.3")(task)()
         except (HydraException, OmegaConfBaseException) as error:
             sys.exit(f"Error: {config.explain(error, command)}")
+
+
+def _help_as_text(parser: argparse.ArgumentParser, action: argparse.Action) -> None:
+    action.help = action.help and str(action.help)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import hydra
 import yaml
@@ -20,7 +20,6 @@ from mil.files import slug
 from slidebench.extras import missing_extra, needs_extra
 
 Config = dict[str, Any]
-T = TypeVar("T")
 
 # Inside the package in a wheel, and at the top of a clone.
 CONF = next(
@@ -83,7 +82,7 @@ def user_folders() -> list[str]:
     return [str(Path.cwd()), *(source.path for source in sources if source.provider == "command-line")]
 
 
-def target(node: Mapping[str, Any], base: type[T]) -> type[T]:
+def target[T](node: Mapping[str, Any], base: type[T]) -> type[T]:
     """The class that a YAML file names. Stored configs come through here too, so only a `base` will do."""
     sys.path += [folder for folder in user_folders() if folder not in sys.path]
     name = node.get("_target_")
@@ -103,7 +102,7 @@ def target(node: Mapping[str, Any], base: type[T]) -> type[T]:
     return found
 
 
-def build(node: Mapping[str, Any], base: type[T], *arguments: Any) -> T:
+def build[T](node: Mapping[str, Any], base: type[T], *arguments: Any) -> T:
     cls = target(node, base)
     settings = {key: value for key, value in node.items() if key not in _LABELS}
     try:

@@ -6,7 +6,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-"${PYTHON:-python3}" -m venv env
+"$root/.venv/bin/python" -m venv env
 [ $# -gt 0 ] || env/bin/pip wheel --quiet --no-deps --wheel-dir dist "$root"
 env/bin/pip install --quiet --no-compile "${1:-$(echo dist/*.whl)}"
 

@@ -2,14 +2,14 @@
 
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch_geometric.nn import GINConv
 
 from mil.aggregators.base import Aggregator, Bag, Objective, Output
+from mil.aggregators.geometric import gnn
 from mil.aggregators.graphs import FeatureGraph, neighbour_sum
 from mil.aggregators.layers import AttentionHead
 
 
-class SumConv(GINConv):
+class SumConv(gnn.GINConv):
     """GINConv on one of our graphs. Its first linear layer commutes with the sum, so it goes first."""
 
     def __init__(self, inputs: int, width: int) -> None:

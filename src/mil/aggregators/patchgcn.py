@@ -2,16 +2,16 @@
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GENConv
 
 from mil.aggregators.base import Aggregator, Bag, Objective, Output
+from mil.aggregators.geometric import gnn
 from mil.aggregators.graphs import SpatialGraph, edge_index, neighbour_sum
 from mil.aggregators.layers import AttentionHead, Dropout, dense, full_precision
 
 _SAFE_RANGE = 60  # exp(±30) and its square fit in float32 and bfloat16
 
 
-class SoftmaxConv(GENConv):
+class SoftmaxConv(gnn.GENConv):
     """GENConv on one of our graphs. A message depends on its sender alone, so the softmax over a
     tile's neighbours is a ratio of two neighbour sums."""
 

@@ -1,7 +1,6 @@
 """A slide's tiles in batches, read by threads while the last batch is being encoded."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,12 +10,11 @@ from mil.slides.slide import Slide
 from mil.slides.tiff import tiff_level
 from mil.slides.tissue import Grid
 
-T = TypeVar("T")
 _MAX_THREADS = 12
 _AGREEMENT = 2  # grey levels by which two JPEG decoders may round differently
 
 
-def read_tiles(
+def read_tiles[T](
     slide: Slide, grid: Grid, tile_px: int, batch: int, prepare: Callable[[np.ndarray], T]
 ) -> Iterator[tuple[T, np.ndarray]]:
     """`prepare(pixels)` and the tiles' mean colours. Pixels are (B, side, side, 3), from the nearest finer level."""

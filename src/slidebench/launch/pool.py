@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
@@ -24,7 +24,6 @@ from slidebench.cli import describe
 from slidebench.config import quoted, user_folders
 from slidebench.launch.jobs import Failure, run_share
 
-T = TypeVar("T")
 KILLED = "Its process was killed, most likely for lack of memory."
 
 
@@ -74,13 +73,13 @@ class Pool:
         """Cores for each of this many pieces of work."""
         return max(self.cores // (self.at_once if self.remote else min(self.at_once, pieces)), 1)
 
-    def shares(self, items: Sequence[T], per_worker: bool = False) -> list[list[T]]:
+    def shares[T](self, items: Sequence[T], per_worker: bool = False) -> list[list[T]]:
         """Deal `items` out to jobs. `per_worker` makes no more jobs than can run at once."""
         jobs = min(-(-len(items) // self.together), self.most_jobs or len(items))
         jobs = min(jobs, self.at_once) if per_worker else jobs
         return [list(items[job::jobs]) for job in range(jobs)]
 
-    def run(
+    def run[T](
         self, function: Callable[[Any], T], shares: Sequence[Any], isolated: bool = False
     ) -> list[T | Failure]:
         """`function(share)` as a job each. Shares are JSON values.
