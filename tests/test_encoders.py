@@ -38,7 +38,7 @@ PUBLISHED = {
 
 
 def node(name):
-    with initialize_config_dir(str(CONF), version_base="1.3"):
+    with initialize_config_dir(str(CONF)):
         return plain(compose("extract", [f"encoder={name}"]))["encoder"]
 
 

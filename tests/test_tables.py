@@ -34,7 +34,7 @@ def load(tmp_path, text, targets=("label",), **settings):
 
 def shared_case(case, tmp_path, targets):
     words = [word.replace("{dir}", str(SHARED / "tables")) for word in shlex.split(case["overrides"])]
-    with initialize_config_dir(str(CONF), version_base="1.3"):
+    with initialize_config_dir(str(CONF)):
         config = plain(
             compose("check", ["dataset=custom", f"dataset.features={SHARED}/tcga/features", *words])
         )

@@ -77,9 +77,9 @@ def test_n_jobs_give_n_runs_that_name_no_one(cohort, tmp_path):
     # The dashboard asks only for what was logged, and survives its library's own models.
     view = workspace("team", "slidebench", "auroc")
     spec = json.loads(view._to_model().spec.model_dump_json(by_alias=True))
-    assert len(
-        type(view)._from_model(view._to_model()).sections
-    ) == 4 and "tables/retrieval_tests" in json.dumps(spec)
+    sections = type(view)._from_model(view._to_model()).sections
+    assert [len(section.panels) for section in sections if section.panels] == [2, 2, 2, 6]
+    assert "tables/retrieval_tests" in json.dumps(spec)
     bars, lines, points, _ = (section.panels for section in view.sections)
     assert all(
         panel.groupby.name in run["config"] and panel.metrics[0].name in run["summary"] for panel in bars

@@ -1,6 +1,5 @@
 """The `slidebench` command: hands the arguments to Hydra, and turns mistakes into short messages."""
 
-import argparse
 import contextlib
 import gc
 import importlib
@@ -53,8 +52,6 @@ def run(command: str) -> None:
     from slidebench import config
     from slidebench.help import help_page
 
-    # Hydra 1.3 gives one option a lazy object as its help, where argparse demands text.
-    argparse.ArgumentParser._check_help = _help_as_text  # type: ignore[attr-defined]
     # Hydra's parser takes no option between two settings.
     sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: "=" in word and not word.startswith("-"))
     words = [word for word in sys.argv[1:] if word not in ("-m", "--multirun", "-r", "--run", *_HELP)]
@@ -79,13 +76,9 @@ def run(command: str) -> None:
 
     with _short_errors():
         try:
-            hydra.main(str(config.CONF), command, version_base="1.3")(task)()
+            hydra.main(str(config.CONF), command)(task)()
         except (HydraException, OmegaConfBaseException) as error:
             sys.exit(f"Error: {config.explain(error, command)}")
-
-
-def _help_as_text(parser: argparse.ArgumentParser, action: argparse.Action) -> None:
-    action.help = action.help and str(action.help)
 
 
 @contextlib.contextmanager

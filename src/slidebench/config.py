@@ -132,7 +132,7 @@ def explain(error: Exception, command: str) -> str:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         return f"There is no {group} called {name!r}. Choose from: {listing(error.options, 40)}."
     if unknown := re.match(r"Could not override '([^']+)'", text):
-        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        with hydra.initialize_config_dir(str(CONF)):
             defaults = cast(Config, OmegaConf.to_container(hydra.compose(command)))
         close = difflib.get_close_matches(
             unknown[1], [*flat(defaults), *defaults, "launcher", "experiment"], 1

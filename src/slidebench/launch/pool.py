@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import socket
 import uuid
 import warnings
@@ -13,7 +14,8 @@ from typing import Any
 from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, RunMode, TaskFunction
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from omegaconf import DictConfig
 
@@ -93,18 +95,32 @@ class Pool:
             # With n_jobs=1, joblib would work in this process.
             self.settings.n_jobs = max(min(self.at_once, len(shares)), 1 + isolated)
             self.settings.pre_dispatch = str(self.at_once)
-        context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(self.master))
-        task = functools.partial(run_share, function, file)
-        launcher = Plugins.instance().instantiate_launcher(context, task, self.master)
-        overrides = [[f"output_dir={quoted(self.output_dir)}"]] * len(shares)
+        overrides = [f"output_dir={quoted(self.output_dir)}"]
+        launcher = self._launcher(functools.partial(run_share, function, file), overrides)
         # Between jobs, joblib replaces a worker that has grown, as one does for a larger model. Nothing is lost.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         try:
-            return self.wait(lambda: [job.return_value for job in launcher.launch(overrides, 0)])
+            return self.wait(
+                lambda: [job.return_value for job in launcher.launch([overrides] * len(shares), 0)]
+            )
         except TerminatedWorkerError:
             return [Failure(KILLED, killed=True)] * len(shares)
         except Exception as error:  # each launcher has its own kinds
             return [Failure(describe(error).strip().splitlines()[0])] * len(shares)
+
+    def _launcher(self, task: TaskFunction, overrides: list[str]) -> Launcher:
+        """With the settings chosen here. A job's work is in its plan, so it composes only the defaults."""
+        loader = GlobalHydra.instance().config_loader()
+        context = HydraContext(loader, Callbacks(self.master))
+        launcher = Plugins.instance().instantiate_launcher(context, task, self.master)
+        typed = self.master.hydra.overrides.hydra
+        kept = [word for word in typed if not re.match("[+~]*hydra.(launcher|sweeper)", word)]
+        # Hydra refuses a job whose launcher settings differ from those of the config that launched it.
+        defaults = loader.load_configuration(
+            self.master.hydra.job.config_name, kept + overrides, RunMode.MULTIRUN
+        )
+        launcher.setup(hydra_context=context, task_function=task, config=defaults)
+        return launcher
 
     def wait(self, launch: Callable[[], list[Any]]) -> list[Any]:
         return launch()

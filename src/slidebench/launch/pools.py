@@ -29,11 +29,4 @@ def open_pool(output_dir: Path, needs: Needs, accelerator: str) -> Pool:
         .load_configuration(running.job.config_name, typed, RunMode.MULTIRUN)
     )
     require_number("cluster.max_jobs", master.cluster.max_jobs, 1, whole=True)
-    # A job's work is in its plan, so it composes the defaults alone, in which these keys may not exist.
-    kept = [
-        word
-        for word in master.hydra.overrides.hydra
-        if not word.lstrip("+~")[6:].startswith(("launcher", "sweeper"))
-    ]
-    master.hydra.overrides.hydra = kept
     return pool_class()(master, output_dir, needs, accelerator != "cpu")
