@@ -12,7 +12,7 @@ defaults:
 
 baseline: null    # of the retrieval tests; default: titan if present, else mean
 max_seconds: 600  # estimated work for each method, on two cores
-barcode_device: cpu  # or cuda (unmeasured)
+barcode_device: cpu  # or cuda
 seed: 0
 
 hydra:

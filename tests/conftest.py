@@ -14,13 +14,6 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 
-def pytest_configure():
-    import torch
-
-    if not torch.cuda.device_count():
-        os.environ["TRITON_INTERPRET"] = "1"  # GPU kernels then run on the CPU
-
-
 @pytest.fixture
 def cohort(tmp_path):
     """The table of a small cohort that has been written to `tmp_path`."""

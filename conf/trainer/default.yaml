@@ -4,6 +4,6 @@ max_tiles: null         # cap on tiles per training bag; evaluation uses every t
 bags: slide             # or patient: all of a patient's slides in one bag
 # These change speed, not which run it is.
 accelerator: auto       # or cpu, cuda
-resident: false         # on a GPU: keep bags there while they fit, and replay their steps (unmeasured)
+resident: false         # on a GPU: keep bags there while they fit, and replay their steps
 threads: auto           # per job
 checkpoint_seconds: 30  # the least time between saves of an unfinished run

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -110,11 +109,8 @@ class Yottixel(Coded):
 def _on_gpu(queries: Sequence[np.ndarray], gallery: Sequence[np.ndarray]) -> np.ndarray:
     import torch
 
-    if not (torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8,) and find_spec("triton")):
-        raise InputError(
-            "barcode_device=cuda needs an NVIDIA GPU from Ampere on, and Triton, which comes with torch on Linux."
-            " This machine lacks one of them. Use barcode_device=cpu."
-        )
+    if not torch.cuda.is_available():
+        raise InputError("barcode_device=cuda, but torch finds no GPU. Use barcode_device=cpu.")
     from retrieval.yottixel.products import distances_by_product
 
     return distances_by_product(queries, gallery, torch.device("cuda"))

@@ -1,96 +1,58 @@
-"""The barcode distance as matrix products, for tensor cores. With bits as ±1, x·y = bits − 2 × Hamming.
+"""The barcode distance as matrix products, for tensor cores. With bits as ±1, x·y = bits − 2 × Hamming."""
 
-Storing the products would take longer than making them, so one Triton kernel keeps only the best of each.
-"""
-
-import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-import triton
-import triton.language as tl
 from torch import Tensor
 
-_SPAN = 128  # barcodes of each side that one program compares
-_BAGS = 512  # at a time: results take memory for each barcode and each bag of the other side
-_TUNING = {"num_warps": 4, "num_stages": 3}
-
-
-@triton.jit(do_not_specialize=["n_left", "n_right", "spans_left", "spans_right"])
-def _best_products(  # type: ignore[no-untyped-def]  # Triton would compile the annotations
-    left, right, left_spans, right_spans, there, back, n_left, n_right, spans_left, spans_right,
-    BITS: tl.constexpr, STEP: tl.constexpr, SPAN: tl.constexpr,
-):  # fmt: skip
-    program = tl.program_id(0)
-    # Programs that run together share barcodes, which then stay in the cache.
-    i, j = tl.swizzle2d(program // spans_right, program % spans_right, spans_left, spans_right, 32)
-    # A span that overruns its bag repeats the last barcode, which changes no maximum.
-    lanes, last_row, last_column = (
-        tl.arange(0, SPAN),
-        tl.load(left_spans + 3 * i + 1),
-        tl.load(right_spans + 3 * j + 1),
-    )
-    rows, columns = tl.load(left_spans + 3 * i) + lanes, tl.load(right_spans + 3 * j) + lanes
-    mine = left + tl.minimum(rows, last_row)[:, None] * BITS + tl.arange(0, STEP)[None, :]
-    theirs = right + tl.minimum(columns, last_column)[None, :] * BITS + tl.arange(0, STEP)[:, None]
-    products = tl.zeros((SPAN, SPAN), tl.int32)
-    for bit in range(0, BITS, STEP):
-        products = tl.dot(tl.load(mine + bit), tl.load(theirs + bit), products, out_dtype=tl.int32)
-    there += tl.load(right_spans + 3 * j + 2) * n_left
-    back += tl.load(left_spans + 3 * i + 2) * n_right
-    tl.atomic_max(there + rows, tl.max(products, 1), rows <= last_row, sem="relaxed")
-    tl.atomic_max(back + columns, tl.max(products, 0), columns <= last_column, sem="relaxed")
+_EXACT_BITS = 2048  # float16 holds every whole number up to here, so every partial sum is exact
+_LANES = 64
+_BLOCK_VALUES = 2**29
 
 
 class _Side:
-    """Bags end to end, cut into spans of (first barcode, the bag's last barcode, bag)."""
+    """Bags end to end, each filled to a multiple of `_LANES` with copies of its last barcode."""
 
     def __init__(self, bags: Sequence[np.ndarray], device: torch.device) -> None:
-        octets = torch.from_numpy(np.concatenate(bags).view(np.uint8)).to(device)
+        filled = [bag.take(np.arange(-(-len(bag) // _LANES) * _LANES), axis=0, mode="clip") for bag in bags]
+        octets = torch.from_numpy(np.concatenate(filled).view(np.uint8)).to(device)
         bits = (octets[:, :, None] >> torch.arange(8, dtype=torch.uint8, device=device) & 1).flatten(1)
-        self.signs = bits.view(torch.int8).mul_(2).sub_(1)
-        edges = np.cumsum([0, *map(len, bags)])
-        spans = [
-            (first, end - 1, bag)
-            for bag, (start, end) in enumerate(itertools.pairwise(edges.tolist()))
-            for first in range(start, end, _SPAN)
-        ]
-        self.spans, self.edges = torch.tensor(spans, device=device), torch.tensor(edges, device=device)
+        self.signs = bits.half().mul_(2).sub_(1)
+        self.sizes, lengths = (
+            torch.tensor([len(bag) for bag in some], device=device) for some in (bags, filled)
+        )
+        self.starts = lengths.cumsum(0) - lengths
+        self.bag = torch.repeat_interleave(lengths)
+        self.filler = (
+            torch.arange(len(self.bag), device=device) - self.starts[self.bag] >= self.sizes[self.bag]
+        )
 
-    def worst(self, other: "_Side") -> Tensor:
-        """The lowest product there can be, for each of the other side's bags and each barcode here."""
-        barcodes, bits = self.signs.shape
-        return self.signs.new_full((len(other.edges) - 1, barcodes), -bits, dtype=torch.int32)
-
-    def medians(self, best: Tensor) -> Tensor:
-        """Distances (other bags, bags) from the best products. Offsets keep the bags apart in one sort."""
-        barcodes, bits = self.signs.shape
-        starts, sizes = self.edges[:-1], self.edges.diff()
-        offsets = torch.repeat_interleave(sizes, output_size=barcodes).int() * (2 * bits + 1)
-        ordered = (best + offsets).sort().values - offsets
-        return (2 * bits - ordered[:, starts + (sizes - 1) // 2] - ordered[:, starts + sizes // 2]) / 4
-
-
-def _distances(mine: _Side, theirs: _Side) -> np.ndarray:
-    there, back, bits = mine.worst(theirs), theirs.worst(mine), mine.signs.shape[1]
-    _best_products[(len(mine.spans) * len(theirs.spans),)](
-        *(mine.signs, theirs.signs, mine.spans, theirs.spans, there, back),
-        *(len(mine.signs), len(theirs.signs), len(mine.spans), len(theirs.spans)),
-        *(bits, math.gcd(bits, 128), _SPAN),
-        **_TUNING,
-    )
-    return torch.stack([mine.medians(there).T, theirs.medians(back)]).cpu().numpy()
+    def medians(self, products: Tensor) -> Tensor:
+        """Each bag's median distance, from the best products (barcodes, others) of its barcodes."""
+        bits = self.signs.shape[1]
+        distances = ((bits - products.int()) // 2).masked_fill_(self.filler[:, None], bits + 1)
+        offsets = (self.bag * (bits + 2)).int()[:, None]
+        ordered = (distances + offsets).sort(0).values - offsets
+        return (ordered[self.starts + (self.sizes - 1) // 2] + ordered[self.starts + self.sizes // 2]) / 2
 
 
 def distances_by_product(
     queries: Sequence[np.ndarray], gallery: Sequence[np.ndarray], device: torch.device
 ) -> np.ndarray:
     """The same as `hamming.distances`."""
-    left, right = (
-        [_Side(bags[start : start + _BAGS], device) for start in range(0, len(bags), _BAGS)]
-        for bags in (queries, gallery)
-    )
-    with torch.cuda.device_of(left[0].signs):
-        return np.block([[_distances(mine, theirs) for theirs in right] for mine in left])
+    mine, theirs = _Side(queries, device), _Side(gallery, device)
+    there = torch.full((len(mine.bag), len(gallery)), -torch.inf, device=device)
+    back = torch.full((len(queries), len(theirs.bag)), -torch.inf, device=device)
+    step = max(_BLOCK_VALUES // len(theirs.bag) // _LANES, 1) * _LANES
+    for start in range(0, len(mine.bag), step):
+        rows = slice(start, start + step)
+        parts = zip(mine.signs[rows].split(_EXACT_BITS, 1), theirs.signs.split(_EXACT_BITS, 1))
+        products, *more = (left @ right.T for left, right in parts)
+        for part in more:
+            products = products.float() + part
+        by_row = products.unflatten(1, (-1, _LANES)).amax(2).float()
+        there[rows].scatter_reduce_(1, theirs.bag[::_LANES].expand_as(by_row), by_row, "amax")
+        by_column = products.unflatten(0, (-1, _LANES)).amax(1).float()
+        back.scatter_reduce_(0, mine.bag[rows][::_LANES, None].expand_as(by_column), by_column, "amax")
+    return torch.stack([mine.medians(there), theirs.medians(back.T).T]).cpu().numpy()
