@@ -14,12 +14,14 @@ _FEW_SHAPES = 200
 _WORTH_COMPILING = 1e8
 
 
-def choose_device(accelerator: str, slot: int = 0) -> torch.device:
-    """Processes with different `slot` numbers spread over the GPUs."""
+def choose_device(
+    accelerator: str, slot: int = 0, *, key: str = "trainer.accelerator", remedy: str = "auto or cpu"
+) -> torch.device:
+    """Processes with different `slot` numbers spread over the GPUs. `key` and `remedy` word the error."""
     if accelerator != "cpu" and torch.cuda.is_available():
         return torch.device("cuda", slot % torch.cuda.device_count())
     if accelerator == "cuda":
-        raise InputError("trainer.accelerator=cuda, but torch finds no GPU. Use auto or cpu.")
+        raise InputError(f"{key}=cuda, but torch finds no GPU. Use {remedy}.")
     return torch.device("cpu")
 
 

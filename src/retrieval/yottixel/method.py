@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mil.errors import InputError, require_choice, require_number
+from mil.errors import require_choice, require_number
 from mil.features.bags import Bags
 from mil.files import digest
 from retrieval.corpus import Corpus, Exclusion
@@ -97,20 +97,14 @@ class Yottixel(Coded):
         queries = self.codes(bags.take(first))
         gallery = queries if first[0] == second[0] else self.codes(bags.take(second))
         if self.device != "cpu":
-            return bags.cache.save(*place, _on_gpu(queries, gallery))
+            from mil.precision import choose_device
+            from retrieval.yottixel.products import distances_by_product
+
+            device = choose_device(self.device, key="barcode_device", remedy="barcode_device=cpu")
+            return bags.cache.save(*place, distances_by_product(queries, gallery, device))
         from retrieval.yottixel.hamming import Packed, distances
 
         packed = Packed.of(queries)
         return bags.cache.save(
             *place, distances(packed, packed if gallery is queries else Packed.of(gallery))
         )
-
-
-def _on_gpu(queries: Sequence[np.ndarray], gallery: Sequence[np.ndarray]) -> np.ndarray:
-    import torch
-
-    if not torch.cuda.is_available():
-        raise InputError("barcode_device=cuda, but torch finds no GPU. Use barcode_device=cpu.")
-    from retrieval.yottixel.products import distances_by_product
-
-    return distances_by_product(queries, gallery, torch.device("cuda"))
