@@ -8,13 +8,13 @@ from pathlib import Path
 import mosaics
 import numpy as np
 import pytest
-import torch
 from helpers import SHARED, real_data
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from mil.features.tiles import Tiles
+from mil.precision import choose_device
 from retrieval.yottixel import kernel, products
 from retrieval.yottixel.barcodes import barcodes, mosaic
 from retrieval.yottixel.hamming import Packed, distances
@@ -62,11 +62,14 @@ def test_the_avx2_kernel_is_exact():
     subprocess.run([sys.executable, "-c", f"import conftest; {code}"], env=os.environ | env, check=True)
 
 
-@pytest.mark.parametrize("width", [66, 2560])
+@pytest.mark.parametrize("width", [66, 130, 2560])
 def test_matrix_products_give_the_same_distances(width, monkeypatch):
     monkeypatch.setattr(products, "_BLOCK_VALUES", 2**16)
-    codes = [barcodes(x) for x in bags(4, width)]
-    found = products.distances_by_product(codes[1:], codes, torch.device("cpu"))
+    rng = np.random.default_rng(4)
+    codes = [barcodes(rng.normal(size=(n, width))) for n in (1, 2, 129, 128, 15)]
+    codes.append(~codes[0])  # as far as barcodes can be
+    codes += [barcodes(x) for x in bags(4, width)]
+    found = products.distances_by_product(codes[1:], codes, choose_device("auto"))
     assert np.array_equal(found, distances(Packed.of(codes[1:]), Packed.of(codes)))
 
 

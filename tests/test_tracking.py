@@ -78,7 +78,7 @@ def test_n_jobs_give_n_runs_that_name_no_one(cohort, tmp_path):
     view = workspace("team", "slidebench", "auroc")
     spec = json.loads(view._to_model().spec.model_dump_json(by_alias=True))
     sections = type(view)._from_model(view._to_model()).sections
-    assert [len(section.panels) for section in sections if section.panels] == [2, 2, 2, 6]
+    assert [len(section.panels) for section in sections] == [2, 2, 2, 6, 0]  # W&B adds Hidden Panels
     assert "tables/retrieval_tests" in json.dumps(spec)
     bars, lines, points, _ = (section.panels for section in view.sections)
     assert all(
